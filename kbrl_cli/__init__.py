@@ -1,0 +1,23 @@
+"""Explicit knowledge in deep reinforcement learning.
+
+The public names are imported on first use, so that the command line starts without torch.
+"""
+
+from importlib import import_module
+from typing import Any
+
+_HOMES = {
+    "load_rules": "kbrl_cli.envs.rulebook",
+    "KnowledgeOverride": "kbrl_cli.injection.wrapper",
+    "KnowledgeMaskCallback": "kbrl_cli.injection.callback",
+    "train": "kbrl_cli.runs.api",
+    "load_agent": "kbrl_cli.runs.agent",
+}
+
+__all__ = ["KnowledgeMaskCallback", "KnowledgeOverride", "load_agent", "load_rules", "train"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)

@@ -1,0 +1,1 @@
+"""The learners: SB3 algorithms with one compiled update each."""

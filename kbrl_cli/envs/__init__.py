@@ -1,0 +1,1 @@
+"""Environments, and how rules and networks see them."""

@@ -1,0 +1,1 @@
+"""How what the rules say changes what an agent does."""

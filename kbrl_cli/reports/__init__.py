@@ -1,0 +1,1 @@
+"""Statistics, tables, plots and pages, from saved CSV files alone."""

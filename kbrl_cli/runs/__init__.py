@@ -1,0 +1,1 @@
+"""Settings, single runs, evaluation, checkpoints and sweeps."""
