@@ -1,0 +1,64 @@
+"""Imports the Python code that a user names: an environment, a wrapper, an advisor."""
+
+import importlib
+import importlib.util
+import sys
+import traceback
+import zlib
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from kbrl_cli.errors import UserError, unknown
+
+
+def import_object(target: str) -> Any:
+    """The object named by `module:name` or `file.py:name`."""
+    source, _, name = target.rpartition(":")
+    if not source or not name.isidentifier():
+        raise UserError(f"`{target}` names no Python object: write `module:name` or `file.py:name`")
+    module = import_module(source)
+    if not hasattr(module, name):
+        public = [key for key, value in vars(module).items() if callable(value) and key[0] != "_"]
+        raise UserError(f"{source}: {unknown('name', name, public)}")
+    return getattr(module, name)
+
+
+def import_module(source: str) -> ModuleType:
+    """The module with this dotted name, or in this `.py` file. Each is run once in a process."""
+    path = Path(source).expanduser()
+    is_file = source.endswith(".py")
+    if is_file and not path.is_file():
+        raise UserError(f"no such file: {source}")
+    # Python looks beside a script, but not in the folder that a command was typed in.
+    folder = str(path.resolve().parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        return _import_file(path.resolve()) if is_file else importlib.import_module(source)
+    except (Exception, SystemExit) as error:
+        raise UserError(f"cannot import {source}: {describe(error)}") from error
+
+
+def describe(error: BaseException) -> str:
+    """An exception from a user's code in one line, with the place where it was raised."""
+    text = f"{type(error).__name__}: {error}"
+    frames = traceback.extract_tb(error.__traceback__)
+    if not frames or isinstance(error, SyntaxError | ImportError):
+        return text
+    return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+
+
+def _import_file(path: Path) -> ModuleType:
+    # Two files may share a stem with each other, or with an installed module.
+    name = f"_kbrl_{path.stem}_{zlib.crc32(bytes(path)):08x}"
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path)
+        assert spec is not None and spec.loader is not None
+        module = sys.modules[name] = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
