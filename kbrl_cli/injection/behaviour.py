@@ -1,0 +1,51 @@
+"""The distribution that an agent really acts from once `steering.steer` has had its say.
+
+Logits and masks are (batch, actions); masks hold 0 and 1. Results are log-probabilities.
+"""
+
+import torch
+from torch import Tensor
+
+# Stands for log 0. It is finite because -inf times 0 is NaN, in entropies and in gradients.
+IMPOSSIBLE = -1e9
+
+
+def masked(scores: Tensor, mask: Tensor) -> Tensor:
+    """`scores` where the mask is 1, and log 0 elsewhere."""
+    return torch.where(mask > 0, scores, IMPOSSIBLE)
+
+
+def restricted(logits: Tensor, mask: Tensor) -> Tensor:
+    """log [a∈X]·π(a)/π(X): the policy renormalised on the set X."""
+    return masked(logits, mask).log_softmax(-1)
+
+
+def overridden(logits: Tensor, mask: Tensor) -> Tensor:
+    """log [a∈X]·(π(a) + (1−π(X))/|X|): a choice outside X is replaced by a uniform one inside."""
+    log_policy = logits.log_softmax(-1)
+    outside = masked(log_policy, 1 - mask).logsumexp(-1, keepdim=True)
+    share = outside - mask.sum(-1, keepdim=True).clamp(min=1).log()
+    return masked(_log_add(log_policy, share), mask)
+
+
+def shielded(logits: Tensor, allowed: Tensor, replace: bool) -> Tensor:
+    """log π: the policy behind a shield that masks or, if `replace`, overrides."""
+    return overridden(logits, allowed) if replace else restricted(logits, allowed)
+
+
+def behaviour(log_policy: Tensor, advised: Tensor, probability: Tensor, mask_advice: bool) -> Tensor:
+    """log ((1−p)·π + p·steered), where advice steers by masking or else by overriding.
+
+    `log_policy` is the shielded policy. `probability` is p, of shape (batch,); it is taken as 0 in
+    rows where nothing is advised.
+    """
+    steered = restricted(log_policy, advised) if mask_advice else overridden(log_policy, advised)
+    p = probability.unsqueeze(-1) * advised.amax(-1, keepdim=True)
+    log_p, log_not_p = p.log().clamp(min=IMPOSSIBLE), (-p).log1p().clamp(min=IMPOSSIBLE)
+    return _log_add(log_not_p + log_policy, log_p + steered)
+
+
+def _log_add(first: Tensor, second: Tensor) -> Tensor:
+    # torch.logaddexp's gradient overflows where one side is log 0.
+    larger = torch.maximum(first, second).detach()
+    return larger + ((first - larger).exp() + (second - larger).exp()).log()
