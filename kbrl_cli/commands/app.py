@@ -1,0 +1,73 @@
+"""The `kbrl` command: its subcommands and exit codes."""
+
+import signal
+from contextlib import nullcontext
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperCommand
+
+from kbrl_cli.commands import options, output
+from kbrl_cli.errors import RunError, UserError
+
+# Each is the function of that name in the module of that name, in the order that --help shows.
+COMMANDS: list[str] = [
+    "train",
+]
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        return super().parse_args(ctx, options.repeat_list_flags(args))
+
+    def invoke(self, ctx: Any) -> Any:
+        output.show_notices()
+        try:
+            with output.stdout_kept_for_json() if ctx.params.get("as_json") else nullcontext():
+                return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # Typer ends quietly, as `kbrl list | head` should.
+        except (UserError, RunError, OSError) as error:
+            output.print_error(error)
+            raise typer.Exit(2 if isinstance(error, UserError) else 1) from None
+        except KeyboardInterrupt as interrupt:
+            output.note("\n".join(["interrupted", *getattr(interrupt, "__notes__", [])]))
+            raise typer.Exit(130) from None
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"kbrl {version('kbrl')}")
+        raise typer.Exit
+
+
+# Plain help, because importing rich's would take most of the time that --help needs.
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+
+
+@app.callback()
+def _kbrl(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Put explicit knowledge into deep reinforcement learning, and measure whether it helped."""
+
+
+for _name in COMMANDS:
+    app.command(_name, cls=_Command)(getattr(import_module(f"kbrl_cli.commands.{_name}"), _name))
+
+
+def main() -> None:
+    # A batch system ends a job with SIGTERM, which should leave a checkpoint as Ctrl-C does.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="kbrl")

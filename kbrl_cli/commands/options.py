@@ -1,0 +1,153 @@
+"""The options that several commands share, and how they are read."""
+
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from kbrl_cli import literals
+
+Command = Callable[..., None]
+
+_PAIR_FLAGS = ("--hyperparams", "-params", "--env-kwargs", "--vary")
+_NAME_FLAGS = ("--env-wrapper", "--obs-keys", "--gym-packages")
+
+
+def _whole_number(text: str) -> int:
+    try:
+        return literals.whole_number(text)
+    except ValueError as error:
+        raise typer.BadParameter(str(error)) from None
+
+
+def whole(*flags: str, help: str) -> Any:
+    """An integer option that also takes `1e5`."""
+    return typer.Option(*flags, parser=_whole_number, metavar="N", help=help)
+
+
+def _text(metavar: str, help: str) -> Any:
+    return Annotated[str | None, typer.Option(metavar=metavar, help=help)]
+
+
+def _number(metavar: str, help: str) -> Any:
+    return Annotated[float | None, typer.Option(metavar=metavar, help=help)]
+
+
+def _several(*flags: str, metavar: str, help: str) -> Any:
+    return Annotated[list[str] | None, typer.Option(*flags, metavar=f"{metavar} ...", help=help)]
+
+
+_ENV = typer.Option(
+    "--env",
+    metavar="ENV",
+    help="pong, breakout, cartpole, cartpole-v2, gridworld, a Gymnasium id or file.py:Class.",
+)
+Env = Annotated[str, _ENV]
+OptionalEnv = Annotated[str | None, _ENV]
+Rules = Annotated[
+    str | None, typer.Option("--rules", metavar="FILE", help="A rule file, or the name of a bundled one.")
+]
+Seed = Annotated[int | None, whole("--seed", help="The random seed.")]
+Episodes = Annotated[int | None, whole("--episodes", help="How many episodes to play.")]
+Out = Annotated[
+    Path | None,
+    typer.Option("--out", metavar="FOLDER", help="Where to write. By default, a folder in ./kbrl-runs."),
+]
+Best = Annotated[bool, typer.Option("--best", help="Use the run's best model instead of its last.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
+
+# The fields of EnvConfig but `env`.
+ENV_OPTIONS: dict[str, Any] = {
+    "obs": _text("KIND", "On Atari: objects, pixels or ram."),
+    "env_kwargs": _several(metavar="KEY:VALUE", help="Arguments for the environment's constructor."),
+    "env_wrapper": _several(metavar="MODULE:CLASS", help="Gymnasium wrappers, innermost first."),
+    "obs_keys": _several(metavar="KEY", help="The keys of a Dict observation that the network sees."),
+    "gym_packages": _several(metavar="MODULE", help="Modules to import so that they register environments."),
+    "max_episode_steps": Annotated[int | None, whole(help="Cut episodes off after this many steps.")],
+}
+
+PYTHON_RULE_OPTIONS: dict[str, Any] = {
+    "advisor": _text("MODULE:FUNCTION", "A Python function f(obs, info) that gives advised actions."),
+    "allowed": _text("MODULE:FUNCTION", "One that gives the allowed actions, or `env` for its action mask."),
+}
+
+TRAINING_OPTIONS: dict[str, Any] = {
+    "steps": Annotated[
+        int | None, whole("-n", "--steps", "--n-timesteps", help="Steps to train for; 1e5 is fine.")
+    ],
+    "hyperparams": _several(
+        "--hyperparams", "-params", metavar="KEY:VALUE", help="Learner settings: SB3's names, and n_envs."
+    ),
+    "eval_freq": Annotated[int | None, whole(help="Steps between evaluations.")],
+    "eval_episodes": Annotated[int | None, whole(help="Episodes in each evaluation.")],
+    "goal": _number("RETURN", "The return that counts as solving the task."),
+    "stop_at_goal": Annotated[bool | None, typer.Option("--stop-at-goal", help="End on reaching the goal.")],
+    "shield_mode": _text("MODE", "mask (the default), or replace a forbidden choice as KB-DRL does."),
+    "p0": _number("P", "Advice applies with probability p0 * decay^(step / decay_steps)."),
+    "decay": _number("FACTOR", "See --p0."),
+    "decay_steps": Annotated[int | None, whole(help="See --p0.")],
+    "device": _text("DEVICE", "auto, cpu or cuda."),
+    "compile": Annotated[
+        bool | None, typer.Option("--compile/--no-compile", help="Compile the update (the default).")
+    ],
+    "tensorboard_log": _text("FOLDER", "Also log to TensorBoard, in this folder."),
+}
+
+
+def takes(*groups: dict[str, Any]) -> Callable[[Command], Command]:
+    """Give a command these groups of options. Those that the user gave arrive, parsed, in its `**options`."""
+    shared = {name: annotation for group in groups for name, annotation in group.items()}
+
+    def extend(command: Command) -> Command:
+        @wraps(command)
+        def extended(**values: Any) -> None:
+            own = {name: value for name, value in values.items() if name not in shared}
+            given = {name: _parsed(name, values[name]) for name in shared if values[name] is not None}
+            command(**own, **given)
+
+        parameters = [p for p in inspect.signature(command).parameters.values() if p.kind != p.VAR_KEYWORD]
+        parameters += [
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+            for name, annotation in shared.items()
+        ]
+        extended.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        extended.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+        return extended
+
+    return extend
+
+
+def _parsed(name: str, value: Any) -> Any:
+    flag = flag_of(name)
+    if flag in _PAIR_FLAGS:
+        return literals.pairs(value, flag)
+    if flag in _NAME_FLAGS:
+        return [word for item in value for word in comma_list(item)]
+    return value
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def comma_list(text: str) -> list[str]:
+    return [word.strip() for word in text.split(",") if word.strip()]
+
+
+def repeat_list_flags(arguments: list[str]) -> list[str]:
+    """RL Zoo's `--hyperparams a:1 b:2` becomes Typer's `--hyperparams a:1 --hyperparams b:2`."""
+    result: list[str] = []
+    flag = ""
+    for argument in arguments:
+        if argument.startswith("-"):
+            flag = argument.partition("=")[0]
+        elif result and result[-1] != flag:
+            if flag in _NAME_FLAGS or (flag in _PAIR_FLAGS and (":" in argument or "=" in argument)):
+                result.append(flag)
+            else:
+                flag = ""
+        result.append(argument)
+    return result

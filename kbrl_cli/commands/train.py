@@ -1,0 +1,93 @@
+"""`kbrl train`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kbrl_cli.commands import output
+from kbrl_cli.commands.options import (
+    ENV_OPTIONS,
+    PYTHON_RULE_OPTIONS,
+    TRAINING_OPTIONS,
+    Env,
+    Json,
+    Out,
+    Rules,
+    Seed,
+    takes,
+)
+from kbrl_cli.commands.progress import progress
+
+if TYPE_CHECKING:
+    from kbrl_cli.runs.run import Progress
+
+
+@takes(TRAINING_OPTIONS, ENV_OPTIONS, PYTHON_RULE_OPTIONS)
+def train(
+    env: Env,
+    algo: Annotated[
+        str | None, typer.Option(metavar="LEARNER", help="dqn by default; `kbrl list` names them all.")
+    ] = None,
+    rules: Rules = None,
+    method: Annotated[
+        str | None, typer.Option("--method", metavar="METHOD", help="What advice does; teach by default.")
+    ] = None,
+    seed: Seed = None,
+    out: Out = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Train one agent. The same command again resumes it."""
+    from kbrl_cli.runs.folder import claim, default_folder
+    from kbrl_cli.runs.settings import resolve
+
+    settings = resolve(env=env, algo=algo, rules=rules, method=method, seed=seed, **options)
+    folder = out or default_folder(settings)
+    with claim(folder, settings), progress() as show:
+        from kbrl_cli.runs.run import execute
+
+        try:
+            summary = execute(settings, folder, lambda now: show(now.step / now.total, _status(now)))
+        except KeyboardInterrupt as interrupt:
+            interrupt.add_note(f"The same command resumes the run in {folder}")
+            raise
+    if as_json:
+        output.print_json({**summary, "folder": folder})
+    else:
+        output.print_fields({**_result(summary), "folder": folder}, title=_title(summary))
+
+
+def _status(now: "Progress") -> str:
+    parts = [f"step {now.step:,}"]
+    if now.mean_return is not None:
+        parts.append(f"return {now.mean_return:.1f}")
+    if now.eval_return is not None:
+        parts.append(f"eval {now.eval_return:.1f}")
+    if now.advice_rate is not None:
+        parts.append(f"advice {now.advice_rate:.0%}")
+    return "  ".join(parts)
+
+
+def _title(summary: dict[str, Any]) -> str:
+    rules = "no rules" if summary["rules"] == "none" else "{rules} ({method})".format(**summary)
+    return "{algo} on {env} ({obs}) with {}, seed {seed}".format(rules, **summary)
+
+
+def _result(summary: dict[str, Any]) -> dict[str, object]:
+    fields: dict[str, object] = {
+        "final return": "{final_return:.1f} with no advice (best {best_return:.1f})".format(**summary)
+    }
+    if summary["goal"] is not None:
+        fields[f"goal {summary['goal']:g}"] = (
+            "not reached"
+            if summary["steps_to_goal"] is None
+            else "reached after {steps_to_goal:,} steps, {episodes_to_goal:,} episodes".format(**summary)
+        )
+    fields["trained"] = "{steps:,} steps, {episodes:,} episodes, {train_seconds:.1f} s".format(**summary)
+    return {
+        **fields,
+        "violations": summary["violations"],
+        "dead ends": summary["dead_ends"] or None,
+        **summary["counts"],
+        "inexact": None if summary["exact"] else "the environment did not repeat its episode on resuming",
+    }

@@ -1,0 +1,184 @@
+"""A run's folder: its name, its settings, one writer at a time, and files that are whole or absent."""
+
+import hashlib
+import json
+import platform
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from filelock import FileLock, Timeout
+
+from kbrl_cli.atomic import atomic_write, remove_unfinished
+from kbrl_cli.errors import UserError
+
+if TYPE_CHECKING:
+    from kbrl_cli.runs.settings import RunSettings
+
+FORMAT_VERSION = 1
+DEFAULT_ROOT = Path("kbrl-runs")
+CONFIG, RULES, SUMMARY = "config.json", "rules.bc", "summary.json"
+
+_LOCK = ".lock"
+_LIBRARIES = ("kbrl", "torch", "stable-baselines3", "sb3-contrib", "gymnasium", "ale-py", "clingo", "numpy")
+
+
+def write_text(path: Path, text: str) -> None:
+    with atomic_write(path) as file:
+        file.write(text.encode())
+
+
+def write_json(path: Path, content: dict[str, Any]) -> None:
+    write_text(path, json.dumps(content, indent=2) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    try:
+        content = json.loads(path.read_bytes())
+    except OSError as error:
+        raise UserError(f"cannot read {path}: {error.strerror}") from None
+    except (ValueError, RecursionError) as error:
+        raise UserError(f"{path} is damaged: {error}") from None
+    if not isinstance(content, dict):
+        raise UserError(f"{path} is damaged: it holds no JSON object")
+    return content
+
+
+def contents(folder: Path) -> list[Path]:
+    """What a folder holds, without its lock, unfinished writes and other hidden files."""
+    return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
+
+
+@contextmanager
+def locked(folder: Path, marker: str) -> Iterator[None]:
+    """Be the one writer of a folder that is new, empty, or known as ours by holding the file `marker`.
+
+    The system releases the lock when its process dies, so a killed run never blocks the next.
+    """
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        _refuse_foreign(folder, marker)
+        held = FileLock(folder / _LOCK).acquire(blocking=False)
+    except Timeout:
+        raise UserError(f"another kbrl is writing to {folder}: wait for it, or give another --out") from None
+    except (FileExistsError, NotADirectoryError):
+        raise UserError(f"cannot make the folder {folder}: a file is in the way") from None
+    except PermissionError as error:
+        raise UserError(f"cannot write to {folder}: {error.strerror}") from None
+    with held:
+        remove_unfinished(folder)
+        yield
+
+
+def _refuse_foreign(folder: Path, marker: str) -> None:
+    if contents(folder) and not (folder / marker).exists():
+        raise UserError(f"{folder} holds other files, and no {marker}: give an empty or new folder as --out")
+    for path in folder.iterdir():
+        # Someone else's folder could otherwise point a write at any file of ours.
+        if path.is_symlink():
+            raise UserError(f"{path} is a symbolic link, and kbrl does not write through one: remove it")
+
+
+@contextmanager
+def claim(folder: Path, settings: "RunSettings") -> Iterator[None]:
+    """Hold `folder` for the run with these settings, new or resumed."""
+    made = [path for path in (folder, *folder.parents) if not path.exists()]
+    with locked(folder, CONFIG):
+        if (folder / CONFIG).exists():
+            refuse_other_settings(folder, settings)
+        else:
+            config = {"settings": settings.model_dump(mode="json"), "command": sys.argv}
+            write_json(folder / CONFIG, {"format": FORMAT_VERSION, **config, "versions": _versions()})
+        if settings.rules_text is not None and not (folder / RULES).exists():
+            write_text(folder / RULES, settings.rules_text)
+        try:
+            yield
+        except UserError:
+            if made and {path.name for path in contents(folder)} <= {CONFIG, RULES}:
+                _remove_unstarted(made)
+            raise
+
+
+def _remove_unstarted(made: list[Path]) -> None:
+    """A mistake found before the first step leaves no folder, which would refuse the corrected command."""
+    for name in (RULES, CONFIG, _LOCK):
+        (made[0] / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        for path in made:
+            path.rmdir()
+
+
+def refuse_other_settings(folder: Path, settings: "RunSettings") -> None:
+    differences = _differences(identity(read_settings(folder)), identity(settings))
+    if differences:
+        raise UserError(
+            f"{folder} holds a run with other settings ({'; '.join(differences)}): give another --out"
+        )
+
+
+def _differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
+    found = []
+    for key in sorted(there.keys() | here.keys()):
+        old, new = there.get(key), here.get(key)
+        if isinstance(old, dict) and isinstance(new, dict):
+            found += _differences(old, new)
+        elif old != new:
+            brief = len(f"{old!r}{new!r}") < 60
+            found.append(f"{key} is {old!r} there and {new!r} here" if brief else f"{key} differs")
+    return found
+
+
+def identity(settings: "RunSettings") -> dict[str, Any]:
+    """The settings that decide a run's results."""
+    return settings.model_dump(mode="json", exclude={"tensorboard_log"})
+
+
+def digest(content: Any) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:10]
+
+
+def slug(*words: str) -> str:
+    """A short file name, safe on any system, from users' words."""
+    return "-".join(re.sub(r"[^a-z0-9]+", "-", word.lower()).strip("-")[-30:] or "x" for word in words)
+
+
+def run_name(settings: "RunSettings") -> str:
+    """The same for the same settings, and different for any others."""
+    knowledge = () if settings.method == "none" else (Path(settings.rules).stem, settings.method)
+    words = slug(settings.env, settings.algo, *knowledge, f"seed{settings.seed}")
+    return f"{words}-{digest(identity(settings))}"
+
+
+def default_folder(settings: "RunSettings") -> Path:
+    return DEFAULT_ROOT / run_name(settings)
+
+
+def read_settings(folder: Path) -> "RunSettings":
+    """The settings of a saved run. Nothing that they name is imported or opened."""
+    from pydantic import ValidationError
+
+    from kbrl_cli.runs.settings import RunSettings
+
+    path = folder / CONFIG
+    if not path.is_file():
+        reason = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
+        raise UserError(f"{folder} is not a run's folder: {reason}")
+    config = read_json(path)
+    if config.get("format") != FORMAT_VERSION:
+        raise UserError(f"{path} has format {config.get('format')!r}, and this kbrl reads {FORMAT_VERSION}")
+    try:
+        return RunSettings.model_validate(config.get("settings"))
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = ".".join(map(str, ("settings", *first["loc"])))
+        raise UserError(f"{path} is damaged: {place}: {first['msg']}") from None
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {"python": platform.python_version(), **{name: version(name) for name in _LIBRARIES}}
