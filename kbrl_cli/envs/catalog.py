@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import re
+from functools import cache
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
@@ -15,35 +15,14 @@ BUILTINS = {
     "pong": "Atari Pong",
     "breakout": "Atari Breakout",
 }
-
-_ALIASES = {
-    "cartpole-v1": "cartpole",
-    "kbrl/cartpole-v2": "cartpole-v2",
-    "kbrl/gridworld-v0": "gridworld",
+GYM_IDS = {
+    "cartpole": "CartPole-v1",
+    "cartpole-v2": "kbrl/CartPole-v2",
+    "gridworld": "kbrl/GridWorld-v0",
+    "pong": "kbrl/Pong-v0",
+    "breakout": "kbrl/Breakout-v0",
 }
-# ALE/Pong-v5, PongNoFrameskip-v4, Pong-v4, space_invaders...
-_ATARI_ID = re.compile(r"(?:ale/)?(\w+?)(?:noframeskip)?(?:-v[045])?")
-
-
-def atari_game(env: str | gym.Env) -> str | None:
-    """ALE's name for the game that `env` is or names, such as `space_invaders`; else None."""
-    if not isinstance(env, str):
-        base = env.unwrapped
-        # Stock ALE environments keep the name in a private attribute only.
-        return getattr(base, "game", getattr(base, "_game", None)) if hasattr(base, "ale") else None
-    match = _ATARI_ID.fullmatch(env.lower())
-    if match is None or builtin_alias(env):
-        return None
-    from ale_py import roms
-
-    games = {game.replace("_", ""): game for game in roms.get_all_rom_ids()}
-    return games.get(match[1].replace("_", ""))
-
-
-def builtin_alias(name: str) -> str | None:
-    """The built-in environment, other than an Atari game, that goes by `name`."""
-    name = _ALIASES.get(name.lower(), name.lower())
-    return name if name in _ALIASES.values() else None
+_ALIASES = {alias.lower(): name for name, gym_id in GYM_IDS.items() for alias in (name, gym_id)}
 
 
 def builtin_name(env: str | gym.Env) -> str | None:
@@ -51,7 +30,7 @@ def builtin_name(env: str | gym.Env) -> str | None:
     if (game := atari_game(env)) is not None:
         return game if game in BUILTINS else None
     if isinstance(env, str):
-        return builtin_alias(env)
+        return _ALIASES.get(env.lower())
     from gymnasium.envs.classic_control import CartPoleEnv
 
     base = env.unwrapped
@@ -61,3 +40,29 @@ def builtin_name(env: str | gym.Env) -> str | None:
 
 def is_atari(env: str | gym.Env) -> bool:
     return atari_game(env) is not None
+
+
+def atari_game(env: str | gym.Env) -> str | None:
+    """ALE's name for the game that `env` is or names, such as `space_invaders`; else None."""
+    if not isinstance(env, str):
+        base = env.unwrapped
+        # Stock ALE environments keep the name in a private attribute only.
+        return getattr(base, "game", getattr(base, "_game", None)) if hasattr(base, "ale") else None
+    if (name := _ALIASES.get(env.lower())) is not None:
+        return name if name in ("pong", "breakout") else None
+    return _atari_names().get(env.lower())
+
+
+@cache
+def _atari_names() -> dict[str, str]:
+    """Each game under its own name, and under all its ids: ALE/Pong-v5, PongNoFrameskip-v4..."""
+    import ale_py
+    import gymnasium as gym
+
+    gym.register_envs(ale_py)
+    return {
+        name.lower(): spec.kwargs["game"]
+        for spec in gym.registry.values()
+        if spec.entry_point == "ale_py.env:AtariEnv"
+        for name in (spec.id, spec.kwargs["game"], spec.kwargs["game"].replace("_", ""))
+    }
