@@ -14,6 +14,7 @@ from kbrl_cli.errors import RunError, UserError
 # Each is the function of that name in the module of that name, in the order that --help shows.
 COMMANDS: list[str] = [
     "train",
+    "report",
 ]
 
 

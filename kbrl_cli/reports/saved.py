@@ -1,6 +1,5 @@
 """Reading a run's saved files as data, with errors that name the file."""
 
-import json
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -8,9 +7,11 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
 from kbrl_cli.errors import UserError
+
+_OBJECT = TypeAdapter(dict[str, Any])
 
 
 @contextmanager
@@ -24,22 +25,23 @@ def reading(path: Path) -> Iterator[None]:
         raise UserError(f"cannot read {path}: {field}{first['msg'].lower()}") from None
     except UnicodeDecodeError:
         raise UserError(f"cannot read {path}: it is not UTF-8 text") from None
-    except (OSError, ValueError, OverflowError, RecursionError) as error:
+    except (OSError, ValueError, OverflowError) as error:
         raise UserError(f"cannot read {path}: {str(error).strip()}") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
-        content = json.loads(path.read_text(encoding="utf-8-sig"))
-        if not isinstance(content, dict):
-            raise ValueError("it does not hold a JSON object")
-    return content
+        return _OBJECT.validate_json(path.read_text(encoding="utf-8-sig"))
+
+
+def empty_table(columns: Mapping[str, Any]) -> pd.DataFrame:
+    return pd.DataFrame({name: pd.Series(dtype=kind) for name, kind in columns.items()})
 
 
 def read_table(path: Path, columns: Mapping[str, Any]) -> pd.DataFrame:
     """A CSV file with `columns` read as their types and any others as text. A missing file has no rows."""
     if not path.is_file() or not path.stat().st_size:
-        return pd.DataFrame(columns=list(columns)).astype(dict(columns))
+        return empty_table(columns)
     with reading(path):
         types = defaultdict(lambda: str, columns)
         # Only an empty cell is missing: "None" and "NA" are fine names.

@@ -1,0 +1,35 @@
+"""`kbrl report`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from kbrl_cli.commands import output
+from kbrl_cli.commands.options import Json
+
+if TYPE_CHECKING:
+    from kbrl_cli.reports.report import Report
+
+
+def report(
+    folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A sweep's folder, or one run's.")],
+    as_json: Json = False,
+) -> None:
+    """Write tables, plots and report.html from saved runs, and say whether the rules helped."""
+    from kbrl_cli.reports.report import write_report
+
+    written = write_report(folder)
+    if as_json:
+        output.print_json(written.as_json())
+    else:
+        show(written)
+
+
+def show(report: "Report") -> None:
+    for table in report.headline:
+        output.print_table(table.header, table.rows, table.title)
+        print()
+    for note in report.notes:
+        print(note)
+    print(f"Plots, all figures and their method: {report.page}")

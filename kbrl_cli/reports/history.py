@@ -1,0 +1,104 @@
+"""What an arm's runs recorded as they trained: eval.csv, progress.csv and rules.csv."""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from kbrl_cli.errors import UserError
+from kbrl_cli.reports.csvtext import unguard
+from kbrl_cli.reports.saved import empty_table, read_table
+
+_EVAL = {"step": float, "mode": str, "mean_return": float}
+_PROGRESS = {"step": float, "advice_rate": float}
+_TALLIES = ["steps", "fired", "overrode", "agreed"]
+_RULES = {"step": float, "rule": float, "line": float, "text": str} | dict.fromkeys(_TALLIES, float)
+_RULE_INTERVALS = 50
+
+
+class Curve(NamedTuple):
+    steps: np.ndarray
+    values: np.ndarray
+
+    def at(self, steps: np.ndarray) -> np.ndarray:
+        """Straight between the points, and level after the last, where a run stopped early."""
+        return np.interp(steps, self.steps, self.values)
+
+    def area(self, horizon: float) -> float:
+        """The area under the curve from step 0 to `horizon`, divided by `horizon`: a mean return."""
+        steps = np.union1d(self.steps[self.steps < horizon], [0, horizon])
+        return float(np.trapezoid(self.at(steps), steps) / horizon)
+
+
+@dataclass(frozen=True)
+class RuleHistory:
+    """One rule's tallies, summed over the seeds, in intervals of training that end at `ends`."""
+
+    name: str
+    ends: np.ndarray
+    steps: np.ndarray
+    fired: np.ndarray
+    overrode: np.ndarray
+    agreed: np.ndarray
+
+
+@dataclass
+class History:
+    """`returns` and `advice` have a curve a run, and `finals` a return a run for each evaluation mode."""
+
+    returns: list[Curve] = field(default_factory=list)
+    advice: list[Curve] = field(default_factory=list)
+    finals: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
+    rules: list[RuleHistory] = field(default_factory=list)
+
+
+def read_history(folders: Sequence[Path], with_rules: bool, notes: list[str]) -> History:
+    history, tallies = History(), []
+    for folder in folders:
+        evaluations = _read(folder / "eval.csv", _EVAL, notes)
+        steps, modes, returns = (evaluations[column].to_numpy() for column in _EVAL)
+        history.returns += _curves(steps[modes == "agent"], returns[modes == "agent"])
+        for mode, last in dict(zip(modes, returns, strict=True)).items():
+            if np.isfinite(last):
+                history.finals[mode].append(last)
+        if with_rules:
+            progress = _read(folder / "progress.csv", _PROGRESS, notes)
+            history.advice += _curves(progress["step"].to_numpy(), progress["advice_rate"].to_numpy())
+            tallies.append(_read(folder / "rules.csv", _RULES, notes))
+    if tallies:
+        history.rules = _rule_histories(pd.concat(tallies, ignore_index=True))
+    return history
+
+
+def _read(path: Path, columns: Mapping[str, Any], notes: list[str]) -> pd.DataFrame:
+    """One run's damaged file should not cost the report of all the others."""
+    try:
+        return read_table(path, columns)
+    except UserError as error:
+        notes.append(f"Left out: {error}.")
+        return empty_table(columns)
+
+
+def _curves(steps: np.ndarray, values: np.ndarray) -> list[Curve]:
+    """The curve through the valid points, if there are any. Of two at one step the later counts."""
+    valid = np.isfinite(steps) & np.isfinite(values)
+    ordered, last = np.unique(steps[valid][::-1], return_index=True)
+    return [Curve(ordered, values[valid][::-1][last])] if valid.any() else []
+
+
+def _rule_histories(rows: pd.DataFrame) -> list[RuleHistory]:
+    rows = rows[np.isfinite(rows[["step", "rule", *_TALLIES]]).all(axis="columns")]
+    # Every so many of the recorded steps, counted back from the last, so that no interval is empty.
+    recorded = np.unique(rows["step"])
+    ends = recorded[:: -(len(recorded) // _RULE_INTERVALS + 1)][::-1]
+    histories = []
+    for _, own in rows.groupby("rule"):
+        interval = np.searchsorted(ends, own["step"])
+        sums = (np.bincount(interval, own[tally], len(ends)) for tally in _TALLIES)
+        line, text = own["line"].iloc[0], unguard(str(own["text"].iloc[0]))
+        histories.append(RuleHistory(f"line {line:.0f}: {text}" if line > 0 else text, ends, *sums))
+    return histories

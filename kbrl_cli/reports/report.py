@@ -1,0 +1,160 @@
+"""A folder's report: worked out from its saved files, and written beside them."""
+
+import base64
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import pandas as pd
+
+from kbrl_cli.atomic import atomic_write
+from kbrl_cli.errors import UserError
+from kbrl_cli.reports import markup, plots, tables
+from kbrl_cli.reports.arms import Arm, group_arms
+from kbrl_cli.reports.caveats import METHOD, caveats
+from kbrl_cli.reports.comparison import Comparison, against_baselines, rank_rules
+from kbrl_cli.reports.figures import Figures, arm_figures, comparison_figures, identity
+from kbrl_cli.reports.results import Result, save_results, write_csv
+from kbrl_cli.reports.survey import survey
+from kbrl_cli.reports.tables import Table
+
+PAGE, FILES = "report.html", "report"
+_MOST_PLOTS = 50
+_MOST_FILE_NOTES = 10
+
+
+@dataclass(frozen=True)
+class Report:
+    folder: Path
+    results: list[Result]
+    # Each arm's figures, with those of its comparison with the baseline if it has one.
+    figures: dict[Arm, Figures]
+    rankings: dict[Arm, list[Comparison]]
+    notes: list[str]
+
+    @property
+    def page(self) -> Path:
+        return self.folder / PAGE
+
+    @property
+    def headline(self) -> list[Table]:
+        return [tables.overview(self.figures), *(tables.ranking(*item) for item in self.rankings.items())]
+
+    def as_json(self) -> dict[str, Any]:
+        ranked = [
+            identity(comparison.reference) | {"rank": rank} | comparison_figures(comparison)
+            for ranking in self.rankings.values()
+            for rank, comparison in enumerate(ranking, 1)
+        ]
+        return {
+            "arms": list(self.figures.values()),
+            "ranking": ranked,
+            "notes": self.notes,
+            "page": str(self.page),
+        }
+
+
+@dataclass(frozen=True)
+class _Section:
+    title: str
+    tables: list[Table]
+    # File name to content.
+    plots: dict[str, bytes]
+
+
+def build_report(folder: Path) -> Report:
+    """The figures and verdicts. It writes nothing."""
+    left_out: list[str] = []
+    results = survey(folder, left_out)
+    arms = group_arms(folder, results, left_out)
+    comparisons, rankings = against_baselines(arms), rank_rules(arms)
+    figures = {arm: arm_figures(arm) for arm in arms}
+    for arm, comparison in comparisons.items():
+        figures[arm] |= comparison_figures(comparison)
+
+    if (more := len(left_out) - _MOST_FILE_NOTES) > 0:
+        left_out[_MOST_FILE_NOTES:] = [f"Left out: {more} more."]
+    verdicts = [*comparisons.values(), *(each for ranking in rankings.values() for each in ranking)]
+    notes = caveats(arms, verdicts) + left_out
+    if (plotted := len(list(_plot_groups(arms)))) > _MOST_PLOTS:
+        notes.append(f"Only the first {_MOST_PLOTS} of {plotted} groups of arms are plotted.")
+    return Report(folder, results, figures, rankings, [tables.one_line(note) for note in notes])
+
+
+def write_report(folder: Path) -> Report:
+    """Write results.csv, report.html and the folder `report` for a sweep, a folder of runs or one run."""
+    report = build_report(folder)
+    files = folder / FILES
+    if files.is_symlink() or files.is_file():
+        raise UserError(f"{files} is in the way of the report's own folder of that name: move it")
+    sections = _sections(report)
+    contents = {name: content for section in sections for name, content in section.plots.items()}
+    contents["tables.md"] = _document("tables.md", report, sections)
+    contents["tables.tex"] = _document("tables.tex", report, sections)
+
+    files.mkdir(exist_ok=True)
+    save_results(folder, report.results)
+    write_csv(files / "arms.csv", pd.DataFrame(report.figures.values(), dtype=object))
+    for name, content in contents.items():
+        _write(files / name, content)
+    _write(report.page, _document(PAGE, report, sections))
+    for path in files.iterdir():
+        if path.name not in contents and re.fullmatch(r"(curves|rules)-[a-z0-9-]+-\d+\.(png|pdf)", path.name):
+            path.unlink()
+    return report
+
+
+def _plot_groups(arms: Sequence[Arm]) -> Iterator[list[Arm]]:
+    """Each task's arms, as many together as there are colours."""
+    for _, own in groupby(arms, lambda arm: arm.key.task):
+        task = list(own)
+        for start in range(0, len(task), plots.ARMS_A_PLOT):
+            yield task[start : start + plots.ARMS_A_PLOT]
+
+
+def _sections(report: Report) -> list[_Section]:
+    arms = list(report.figures)
+    sections = {
+        task: _Section(
+            tables.one_line(str(task)), tables.details({arm: report.figures[arm] for arm in own}), {}
+        )
+        for task, own in groupby(arms, lambda arm: arm.key.task)
+    }
+    for number, group in zip(range(1, _MOST_PLOTS + 1), _plot_groups(arms), strict=False):
+        task = group[0].key.task
+        words = "-".join(re.findall("[a-z0-9]+", " ".join(task).lower()))[-80:]
+        for name, draw in (("curves", plots.learning_curves), ("rules", plots.rule_activity)):
+            for kind, content in draw(group).items():
+                sections[task].plots[f"{name}-{words}-{number}.{kind}"] = content
+    return list(sections.values())
+
+
+def _document(name: str, report: Report, sections: list[_Section]) -> bytes:
+    templates = jinja2.Environment(
+        loader=jinja2.PackageLoader("kbrl_cli.reports"),
+        autoescape=jinja2.select_autoescape(["html"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters |= {
+        "base64": lambda content: base64.b64encode(content).decode(),
+        "markdown": markup.markdown_text,
+        "markdown_table": markup.markdown_table,
+        "latex_table": markup.latex_table,
+    }
+    title = tables.one_line(report.folder.resolve().name)
+    return (
+        templates.get_template(name)
+        .render(title=title, report=report, sections=sections, method=METHOD)
+        .encode()
+    )
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
