@@ -16,7 +16,7 @@ class CartPoleV2(CartPoleEnv):
 
     def __init__(self, render_mode: str | None = None) -> None:
         super().__init__(render_mode=render_mode)
-        self.action_space = spaces.Discrete(len(FORCES))
+        self.action_space: spaces.Space = spaces.Discrete(len(FORCES))
 
     def step(self, action: Any) -> tuple[np.ndarray, float, bool, bool, dict[str, Any]]:
         # The parent applies +force_mag for action 1, whatever its sign.

@@ -73,7 +73,7 @@ class Encoder:
         for part, span in self._arrays:
             out[span] = np.asarray(part.pick(obs)).ravel()
         for part, span in self._others:
-            out[span] = spaces.flatten(part.space, part.pick(obs))
+            out[span] = np.asarray(spaces.flatten(part.space, part.pick(obs)))
         if self.memory_size:
             assert memory is not None, "these rules have memory, which the network must be given"
             out[-self.memory_size :] = memory

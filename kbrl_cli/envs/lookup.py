@@ -44,7 +44,7 @@ def construct(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
     creator = load_env_creator(spec.entry_point) if isinstance(spec.entry_point, str) else spec.entry_point
     assert creator is not None
     _check_keywords(creator, kwargs, spec.id)
-    env = creator(**{**spec.kwargs, **kwargs})
+    env: Any = creator(**{**spec.kwargs, **kwargs})
     if not isinstance(env, gym.Env):
         raise UserError(f"{spec.id} gives a {type(env).__name__}, which is not a subclass of gymnasium.Env")
     if env.unwrapped.spec is None:
