@@ -2,12 +2,14 @@
 
 import io
 import warnings
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
 import matplotlib
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
@@ -24,78 +26,87 @@ _RULES_A_PLOT = 24
 _POINTS = 400
 # Margins are fixed, in inches: an automatic layout would draw every figure twice.
 _WIDTH, _LINE = 9.0, 0.21
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
+    "text.usetex": False,
+    "font.size": 9,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 10,
+    "axes.titley": 1.0,
+    "legend.frameon": False,
+    "pdf.fonttype": 42,  # Many journals refuse the default, Type 3.
+}
 
 
-@contextmanager
-def _style() -> Iterator[None]:
-    settings = {
-        "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
-        "text.usetex": False,
-        "font.size": 9,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "axes.titlelocation": "left",
-        "axes.titlesize": 10,
-        "axes.titley": 1.0,
-        "legend.frameon": False,
-        "pdf.fonttype": 42,  # Many journals refuse the default, Type 3.
-    }
-    with matplotlib.rc_context(settings), warnings.catch_warnings():
+def draw(groups: Sequence[Sequence[Arm]]) -> tuple[list[dict[str, bytes]], bytes]:
+    """Each group's "curves" and "rules" as PNG, where it has them, and a PDF with a page of curves a group.
+
+    It is one PDF because embedding the font takes longer than drawing a plot.
+    """
+    images: list[dict[str, bytes]] = []
+    pdf = io.BytesIO()
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        yield
+        # Without a date, the same runs give the same bytes.
+        with PdfPages(pdf, metadata={"CreationDate": None}) as pages:
+            for arms in groups:
+                figures = {"curves": learning_curves(arms), "rules": rule_activity(arms)}
+                images.append({name: _png(figure) for name, figure in figures.items() if figure})
+                if figures["curves"]:
+                    pages.savefig(figures["curves"])
+    return images, pdf.getvalue()
 
 
-def learning_curves(arms: Sequence[Arm]) -> dict[str, bytes]:
-    """The plot of one task's arms by file type, or nothing if they have no curves."""
+def learning_curves(arms: Sequence[Arm]) -> Figure | None:
     if not any(arm.history.returns for arm in arms):
-        return {}
-    with _style():
-        figure = Figure()
-        axes = figure.add_subplot()
-        alone = {}
-        for arm, colour in _coloured(arms):
-            _draw_mean(axes, arm.history.returns, arm, colour)
-            if arm.history.finals["rules"] and not arm.whole:
-                alone[arm.key.rules, arm.key.variant] = np.mean(arm.history.finals["rules"]), colour
-        for (rules, variant), (level, colour) in alone.items():
-            label = ", ".join(filter(None, [f"the rules alone: {_clip(rules)}", _clip(variant)]))
-            axes.axhline(level, color=colour, linestyle="--", linewidth=1, label=label)
-        for goal in sorted({arm.goal for arm in arms if arm.goal is not None}):
-            axes.axhline(goal, color="black", linestyle=":", linewidth=1, label=f"goal: {goal:g}")
-        axes.set(title=_clip(str(arms[0].key.task)), xlabel="training steps")
-        axes.set_ylabel(f"return with advice off (mean, {CONFIDENCE:.0%} band)")
-        below = 0.65 + _LINE * len(axes.lines)
-        figure.set_size_inches(_WIDTH, 4.0 + below)
-        _place(axes, 0.85, below, _WIDTH - 1.15, 3.65)
-        axes.legend(loc="upper left", bbox_to_anchor=(0, -0.14))
-        return {kind: _render(figure, kind) for kind in ("png", "pdf")}
+        return None
+    figure = Figure()
+    axes = figure.add_subplot(title=_clip(str(arms[0].key.task)), xlabel="training steps")
+    axes.set_ylabel(f"return with advice off (mean, {CONFIDENCE:.0%} band)")
+    alone = defaultdict(list)
+    for arm, colour in _coloured(arms):
+        _draw_mean(axes, arm.history.returns, arm, colour)
+        if arm.history.finals["rules"] and not arm.whole:
+            name = ", ".join(part for part in (arm.key.rules, arm.key.variant) if part not in ("", "none"))
+            alone[name] += [(level, colour) for level in arm.history.finals["rules"]]
+    for name, scores in alone.items():
+        levels, colours = zip(*scores, strict=True)
+        label = _clip(f"the rules alone: {name}".removesuffix(": "))
+        axes.axhline(np.mean(levels), color=colours[-1], linestyle="--", linewidth=1, label=label)
+    for goal in sorted({arm.goal for arm in arms if arm.goal is not None}):
+        axes.axhline(goal, color="black", linestyle=":", linewidth=1, label=f"goal: {goal:g}")
+    below = 0.65 + _LINE * len(axes.lines)
+    figure.set_size_inches(_WIDTH, below + 4.0)
+    _place(figure, axes, 0.85, below, _WIDTH - 1.15, 3.65)
+    axes.legend(loc="upper left", bbox_to_anchor=(0, -0.14))
+    return figure
 
 
-def rule_activity(arms: Sequence[Arm]) -> dict[str, bytes]:
+def rule_activity(arms: Sequence[Arm]) -> Figure | None:
     """The advice rate, and below it each rule's firing and agreement."""
     advised = [(arm, colour) for arm, colour in _coloured(arms) if arm.history.advice]
-    rules = [
-        (arm, colour, rule) for arm, colour in _coloured(arms) if not arm.whole for rule in arm.history.rules
-    ]
+    rules = [(colour, rule) for arm, colour in _coloured(arms) if not arm.whole for rule in arm.history.rules]
     if not advised and not rules:
-        return {}
-    busiest = sorted(range(len(rules)), key=lambda row: -rules[row][2].fired.sum())[:_RULES_A_PLOT]
+        return None
+    busiest = sorted(range(len(rules)), key=lambda row: -rules[row][1].fired.sum())[:_RULES_A_PLOT]
     shown = [rules[row] for row in sorted(busiest)]
-    strips = _LINE * len(shown)
-    below = (strips + 1.4 if shown else 0) + 0.6 + _LINE * len(advised)
-    with _style():
-        figure = Figure(figsize=(_WIDTH, below + 2.1))
-        axes = figure.add_subplot(title=f"Share of steps under advice: {_clip(str(arms[0].key.task))}")
-        _place(axes, 0.85, below, _WIDTH - 1.15, 1.75)
-        for arm, colour in advised:
-            _draw_mean(axes, arm.history.advice, arm, colour)
-        axes.set(xlabel="training steps", ylim=(-0.02, 1.02))
-        axes.yaxis.set_major_formatter(PercentFormatter(1))
-        if advised:
-            axes.legend(loc="upper left", bbox_to_anchor=(0, -0.26))
-        if shown:
-            _draw_rules(figure, shown, len(rules))
-        return {"png": _render(figure, "png")}
+    below = (_LINE * len(shown) + 1.4 if shown else 0) + 0.6 + _LINE * len(advised)
+    figure = Figure(figsize=(_WIDTH, below + 2.1))
+    axes = figure.add_subplot(title=f"Advice rate: {_clip(str(arms[0].key.task))}", xlabel="training steps")
+    _place(figure, axes, 0.85, below, _WIDTH - 1.15, 1.75)
+    for arm, colour in advised:
+        _draw_mean(axes, arm.history.advice, arm, colour)
+    axes.set_ylim(-0.02, 1.02)
+    axes.yaxis.set(ticks=[0, 0.5, 1], major_formatter=PercentFormatter(1))
+    if advised:
+        axes.legend(loc="upper left", bbox_to_anchor=(0, -0.26))
+    if shown:
+        _draw_rules(figure, shown)
+    if len(shown) < len(rules):
+        figure.text(0.02, 0.02, f"The {len(shown)} rules that fired most, of {len(rules)}")
+    return figure
 
 
 def _coloured(arms: Sequence[Arm]) -> list[tuple[Arm, str]]:
@@ -123,41 +134,30 @@ def _draw_mean(axes: Axes, curves: Sequence[Curve], arm: Arm, colour: str) -> No
     axes.set_axisbelow(True)
 
 
-def _draw_rules(figure: Figure, shown: Sequence[tuple[Arm, str, RuleHistory]], total: int) -> None:
+def _draw_rules(figure: Figure, shown: Sequence[tuple[str, RuleHistory]]) -> None:
     """A strip a rule, which stays readable with many rules where lines would not."""
-    height, width, left = _LINE * len(shown), 2.1, 4.3
+    width, left, gap = 2.1, 4.3, 0.2
     fired = figure.add_subplot(title="Fired, of steps")
     agreed = figure.add_subplot(title="Agent agreed, of firings")
-    end = max(rule.ends[-1] for *_, rule in shown)
-    for row, (_, colour, rule) in enumerate(shown):
+    for row, (colour, rule) in enumerate(shown):
         for axes, part, whole in ((fired, rule.fired, rule.steps), (agreed, rule.agreed, rule.fired)):
             share = np.ma.divide(part, whole)
             mesh = axes.pcolormesh([0, *rule.ends], [row + 0.05, row + 0.95], share[None], vmin=0, vmax=1)
-        place = fired.get_yaxis_transform()
-        fired.text(
-            -0.03,
-            row + 0.5,
-            _clip(rule.name, 66),
-            color=colour,
-            size=8,
-            ha="right",
-            va="center",
-            transform=place,
-        )
+        name = fired.text(-0.03, row + 0.5, _clip(rule.name, 66), color=colour, size=8)
+        name.set(ha="right", va="center", transform=fired.get_yaxis_transform())
+    end = max(1, *(rule.ends[-1] for _, rule in shown))
     for column, axes in enumerate((fired, agreed)):
-        _place(axes, left + column * (width + 0.2), 1.0, width, height)
-        axes.set(xlim=(0, max(end, 1)), ylim=(len(shown), 0), yticks=[], xlabel="training steps")
+        _place(figure, axes, left + column * (width + gap), 1.0, width, _LINE * len(shown))
+        axes.set(xlim=(0, end), ylim=(len(shown), 0), yticks=[], xlabel="training steps")
         axes.xaxis.set(major_locator=MaxNLocator(3), major_formatter=EngFormatter(sep=""))
     scale = figure.add_subplot()
-    _place(scale, left + width / 2, 0.3, width + 0.2, 0.1)
+    _place(figure, scale, left + width / 2, 0.3, width + gap, 0.1)
     figure.colorbar(mesh, scale, orientation="horizontal", ticks=[0, 0.5, 1], format=PercentFormatter(1))
-    if total > len(shown):
-        figure.text(0.02, 0.02, f"The {len(shown)} rules that fired most, of {total}")
 
 
-def _place(axes: Axes, left: float, bottom: float, width: float, height: float) -> None:
+def _place(figure: Figure, axes: Axes, left: float, bottom: float, width: float, height: float) -> None:
     """In inches from the figure's lower left corner."""
-    across, up = axes.get_figure(root=True).get_size_inches()  # type: ignore[union-attr]
+    across, up = figure.get_size_inches()
     axes.set_position((left / across, bottom / up, width / across, height / up))
 
 
@@ -166,8 +166,7 @@ def _clip(text: str, length: int = 100) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def _render(figure: Figure, kind: str) -> bytes:
+def _png(figure: Figure) -> bytes:
     file = io.BytesIO()
-    # Without a date, the same runs give the same bytes.
-    figure.savefig(file, format=kind, dpi=130, metadata={"CreationDate": None} if kind == "pdf" else None)
+    figure.savefig(file, format="png", dpi=120)
     return file.getvalue()

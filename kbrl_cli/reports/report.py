@@ -91,8 +91,12 @@ def write_report(folder: Path) -> Report:
     files = folder / FILES
     if files.is_symlink() or files.is_file():
         raise UserError(f"{files} is in the way of the report's own folder of that name: move it")
-    sections = _sections(report)
+    groups = list(_plot_groups(list(report.figures)))[:_MOST_PLOTS]
+    images, pdf = plots.draw(groups)
+    sections = _sections(report, groups, images)
     contents = {name: content for section in sections for name, content in section.plots.items()}
+    if pdf:
+        contents["curves.pdf"] = pdf
     contents["tables.md"] = _document("tables.md", report, sections)
     contents["tables.tex"] = _document("tables.tex", report, sections)
 
@@ -103,7 +107,7 @@ def write_report(folder: Path) -> Report:
         _write(files / name, content)
     _write(report.page, _document(PAGE, report, sections))
     for path in files.iterdir():
-        if path.name not in contents and re.fullmatch(r"(curves|rules)-[a-z0-9-]+-\d+\.(png|pdf)", path.name):
+        if path.name not in contents and re.fullmatch(r"(curves|rules)-[a-z0-9-]*-\d+\.png", path.name):
             path.unlink()
     return report
 
@@ -116,7 +120,7 @@ def _plot_groups(arms: Sequence[Arm]) -> Iterator[list[Arm]]:
             yield task[start : start + plots.ARMS_A_PLOT]
 
 
-def _sections(report: Report) -> list[_Section]:
+def _sections(report: Report, groups: list[list[Arm]], images: list[dict[str, bytes]]) -> list[_Section]:
     arms = list(report.figures)
     sections = {
         task: _Section(
@@ -124,12 +128,10 @@ def _sections(report: Report) -> list[_Section]:
         )
         for task, own in groupby(arms, lambda arm: arm.key.task)
     }
-    for number, group in zip(range(1, _MOST_PLOTS + 1), _plot_groups(arms), strict=False):
+    for number, (group, own_images) in enumerate(zip(groups, images, strict=True), 1):
         task = group[0].key.task
         words = "-".join(re.findall("[a-z0-9]+", " ".join(task).lower()))[-80:]
-        for name, draw in (("curves", plots.learning_curves), ("rules", plots.rule_activity)):
-            for kind, content in draw(group).items():
-                sections[task].plots[f"{name}-{words}-{number}.{kind}"] = content
+        sections[task].plots.update({f"{name}-{words}-{number}.png": png for name, png in own_images.items()})
     return list(sections.values())
 
 

@@ -1,0 +1,159 @@
+"""From folders of runs to figures and verdicts."""
+
+import shutil
+
+import pytest
+
+from kbrl_cli.errors import UserError
+from kbrl_cli.reports.report import build_report
+from kbrl_cli.reports.results import read_results, write_results
+
+SLOW, FAST = [6000, 7000, 8000, 8500, 9000], [1000, 1500, 2000, 2250, 2500]
+
+
+def figures(folder):
+    return {arm.label: row for arm, row in build_report(folder).figures.items()}
+
+
+def notes(folder):
+    return "\n".join(build_report(folder).notes)
+
+
+def test_speedup_is_the_ratio_of_medians(tmp_path, arm):
+    write_results(tmp_path, arm(SLOW, "none") + arm(FAST) + arm([9500] * 5, "mask") + arm(SLOW, "override"))
+    found = figures(tmp_path)
+    teach = found["cartpole.bc (teach)"]
+    assert (teach["speedup"], teach["verdict"], teach["probability_of_improvement"]) == (4, "helps", 1)
+    assert teach["speedup_low"] < 4 < teach["speedup_high"]
+    assert found["cartpole.bc (mask)"]["verdict"] == "hurts"
+    assert found["cartpole.bc (override)"]["verdict"] == "cannot tell"
+    assert "verdict" not in found["no rules"]
+
+
+def test_censored_runs_count_at_their_budget(tmp_path, arm):
+    arm([4000, 50_000, 60_000, 70_000, 80_000], "none")
+    arm(FAST)
+    report = build_report(tmp_path)
+    baseline, teach = report.figures.values()
+    assert (baseline["censored"], baseline["median_steps_to_goal"]) == (4, 10_000)
+    assert baseline["mean_steps_to_goal"] == 8800
+    assert (teach["speedup"], teach["speedup_bound"]) == (5, "at least")
+    cells = " ".join(cell for row in report.headline[0].rows for cell in row)
+    assert "> 10,000" in cells and "≥ 5.00×" in cells
+    assert "4 of 10 runs never reached the goal" in notes(tmp_path)
+
+
+@pytest.mark.parametrize("goal", [None, 1000.0])
+def test_the_area_decides_where_no_run_reaches_a_goal(tmp_path, arm, goal):
+    arm(SLOW, "none", goal=goal)
+    arm(FAST, goal=goal)
+    teach = figures(tmp_path)["cartpole.bc (teach)"]
+    assert teach["verdict"] == "helps" and "speedup" not in teach
+
+
+def test_runs_stopped_at_the_goal_are_compared_over_one_span(tmp_path, arm):
+    arm([8000] * 4, "none", stop=True)
+    arm([2000] * 4, stop=True)
+    baseline, teach = figures(tmp_path).values()
+    assert (baseline["area"], teach["area"]) == (475 / 2, 475 * 7 / 8)
+    assert "stopped at the goal" in notes(tmp_path)
+
+
+def test_a_fast_start_that_collapses_is_not_simply_called_a_help(tmp_path, arm):
+    arm(SLOW, "none")
+    arm(FAST, ends_at=20)
+    assert build_report(tmp_path).headline[0].rows[1][-1] == "helps, but ends lower"
+
+
+@pytest.mark.parametrize("seeds", [1, 3])
+def test_too_few_seeds_cannot_tell(tmp_path, arm, seeds):
+    arm(SLOW[:seeds], "none")
+    arm(FAST[:seeds])
+    teach = figures(tmp_path)["cartpole.bc (teach)"]
+    assert teach["verdict"] == "cannot tell"
+    assert (teach["speedup_low"] is None) == (seeds == 1)
+    assert "too few finished seeds" in notes(tmp_path)
+
+
+def test_failed_and_unfinished_runs_are_shown_and_make_a_verdict_provisional(tmp_path, arm, run):
+    planned = arm(SLOW, "none") + arm(FAST)
+    planned.append(run(5, 1000, rules="cartpole.bc", method="teach", finished=False))
+    planned.append(planned[-1] | {"seed": 6, "folder": "never-made", "error": "out of memory\nat step 3"})
+    table = write_results(tmp_path, planned)
+    assert list(table["status"]) == ["done"] * 10 + ["pending", "failed"]
+    row = build_report(tmp_path).headline[0].rows[1]
+    assert (row[1], row[-1]) == ("5 of 7", "helps (provisional)")
+    assert "out of memory" in notes(tmp_path) and "1 of 12 runs have not finished" in notes(tmp_path)
+
+
+def test_a_stale_table_is_brought_up_to_date(tmp_path, arm):
+    planned = arm(SLOW, "none")
+    summary = tmp_path / planned[0]["folder"] / "summary.json"
+    summary.rename(tmp_path / "aside")
+    write_results(tmp_path, planned)
+    (tmp_path / "aside").rename(summary)
+    arm(FAST)
+    assert [row["done"] for row in figures(tmp_path).values()] == [5, 5]
+
+
+def test_results_csv_alone_gives_the_verdict(tmp_path, arm):
+    planned = arm(SLOW, "none") + arm(FAST, counts={"fell": 3})
+    write_results(tmp_path, planned)
+    for each in planned:
+        shutil.rmtree(tmp_path / each["folder"])
+    teach = figures(tmp_path)["cartpole.bc (teach)"]
+    assert (teach["speedup"], teach["verdict"], teach["count_fell"]) == (4, "helps", 3)
+
+
+def test_runs_made_one_by_one_are_told_apart_by_their_settings(tmp_path, arm):
+    for gamma, steps in ((0.9, 8000), (0.99, 4000)):
+        arm([steps], "none", settings={"hyperparams": {"gamma": gamma}, "decay": 0.5})
+        for p0 in (0.5, 1.0):
+            arm([2000], settings={"hyperparams": {"gamma": gamma}, "p0": p0, "decay": 1.0})
+    found = figures(tmp_path)
+    assert found["cartpole.bc (teach), gamma=0.9, p0=0.5"]["speedup"] == 4
+    assert found["cartpole.bc (teach), gamma=0.99, p0=1.0"]["speedup"] == 2
+    assert len(found) == 6
+
+
+def test_a_copied_run_is_not_another_seed(tmp_path, arm):
+    shutil.copytree(tmp_path / arm(FAST)[0]["folder"], tmp_path / "z-copy")
+    assert figures(tmp_path)["cartpole.bc (teach)"]["done"] == 5
+    assert "z-copy repeats" in notes(tmp_path)
+
+
+def test_an_ablation_ranks_the_useful_rule_first(tmp_path, arm):
+    planned = arm(FAST) + arm(FAST, without="line 1: idle") + arm(SLOW, without="line 2: useful")
+    write_results(tmp_path, planned + arm([step * 2 for step in FAST], without="line 3: fair"))
+    ranking = build_report(tmp_path).as_json()["ranking"]
+    assert [(row["without"], row["speedup"]) for row in ranking] == [
+        ("line 2: useful", 4),
+        ("line 3: fair", 2),
+        ("line 1: idle", 1),
+    ]
+    assert (ranking[0]["verdict"], ranking[2]["verdict"]) == ("helps", "cannot tell")
+
+
+@pytest.mark.parametrize("name", ["eval.csv", "rules.csv", "progress.csv", "summary.json", "config.json"])
+@pytest.mark.parametrize("content", [b"\xff\xfe\x00", b"a;b\n1;2\n", b"[]", b'{"settings": {}}'])
+def test_one_damaged_file_is_named_and_spoils_no_other_run(tmp_path, arm, name, content):
+    (tmp_path / arm(FAST)[0]["folder"] / name).write_bytes(content)
+    report = build_report(tmp_path)
+    assert next(iter(report.figures.values()))["done"] >= 4
+    assert any(name in note for note in report.notes)
+
+
+def test_a_table_saved_again_by_a_spreadsheet_reads_the_same(tmp_path, arm):
+    write_results(tmp_path, arm(FAST, variant="=1+1", counts={"fell": 2}))
+    clean, path = read_results(tmp_path), tmp_path / "results.csv"
+    text = path.read_text().replace("True", "TRUE") + ",,,\n\n"
+    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert read_results(tmp_path) == clean
+    assert (clean[0].variant, clean[0].counts) == ("=1+1", {"fell": 2})
+
+
+def test_a_foreign_results_csv_is_refused(tmp_path, arm):
+    arm(FAST)
+    (tmp_path / "results.csv").write_text("name;score\nme;3\n")
+    with pytest.raises(UserError, match=r"column `env`, between commas\. Move it away"):
+        build_report(tmp_path)
