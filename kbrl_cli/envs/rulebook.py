@@ -1,0 +1,114 @@
+"""Finds rule files, and joins them to an environment and its vocabulary."""
+
+import os
+from collections.abc import Sequence
+from contextlib import closing
+from functools import cache, partial
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from kbrl_cli import bundled
+from kbrl_cli.envs.catalog import atari_game, builtin_name
+from kbrl_cli.envs.imports import describe, import_object
+from kbrl_cli.errors import UserError, unknown
+from kbrl_cli.knowledge.advisors import Function, PythonRule
+from kbrl_cli.knowledge.diagnostics import StateError
+from kbrl_cli.knowledge.rules import Rules
+from kbrl_cli.knowledge.source import read_text
+from kbrl_cli.knowledge.world import World, layout_of
+
+# A count becomes a column beside these, in monitor.csv, eval.csv and results.csv.
+COLUMNS = frozenset(
+    """r l t step episode mode episodes mean_return std_return violations dead_ends env obs algo rules method
+    seed steps final_return best_return steps_to_goal episodes_to_goal train_seconds compiled goal counts exact
+    status error folder variant without""".split()  # noqa: SIM905
+)
+
+
+def load_rules(path: str | os.PathLike[str], env: str | gym.Env) -> Rules:
+    """The rules in a file, or in a bundled one, for an environment or the name of one."""
+    name, text = read_rules(path)
+    if not isinstance(env, str):
+        return build_rules(text, name, env)
+    from kbrl_cli.envs.config import EnvConfig
+    from kbrl_cli.envs.make import make_env, resolve_env
+
+    with closing(make_env(resolve_env(EnvConfig(env=env)))) as made:
+        return Rules(name, text, world_of(made))
+
+
+def read_rules(name_or_path: str | os.PathLike[str]) -> tuple[str, str]:
+    """The display name and the text of a rule file: a path, else a bundled name."""
+    given = os.fspath(name_or_path)
+    path = Path(os.path.expanduser(given))  # noqa: PTH111 (Path's own raises for an unknown user)
+    exists = os.path.lexists(path)
+    if exists and not path.is_dir():
+        return given, read_text(path)
+    shipped = {file.name: file for file in bundled.RULES.glob("*.bc")}
+    if file := shipped.get(given) or shipped.get(f"{given}.bc"):
+        return file.name, read_text(file)
+    if exists:
+        raise UserError(f"{given or '.'} is a folder, not a rule file")
+    beside = [str(file) for file in path.parent.glob("*.bc")] if os.path.isdir(path.parent) else []  # noqa: PTH112
+    raise unknown("rule file", given, [*shipped, *beside])
+
+
+def build_rules(
+    text: str | None,
+    name: str,
+    env: gym.Env,
+    *,
+    advisor: str | None = None,
+    allowed: str | None = None,
+    without: Sequence[int] = (),
+) -> Rules:
+    """`text`, with the Python functions named as `module:function`. `allowed` may also be `env`."""
+    functions = []
+    if advisor is not None:
+        functions.append(PythonRule(advisor, False, partial(_user_function, advisor)))
+    if allowed is not None:
+        functions.append(
+            PythonRule(allowed, True, None if allowed == "env" else partial(_user_function, allowed))
+        )
+    return Rules(name, text, world_of(env), functions, without, env)
+
+
+def world_of(env: gym.Env) -> World:
+    space, game, builtin = env.action_space, atari_game(env), builtin_name(env)
+    name = builtin or game or (env.spec.id if env.spec else type(env.unwrapped).__name__)
+    if not isinstance(space, gym.spaces.Discrete):
+        raise UserError(f"rules need a Discrete action space, and {name} has {type(space).__name__}")
+    vocabulary = _vocabulary(builtin) if builtin else None
+    if game is not None:
+        meanings = env.unwrapped.get_action_meanings()  # type: ignore[attr-defined]
+        # The bundled ids are those of ALE's minimal action set.
+        if len(meanings) != space.n or not builtin or len(meanings) == 18:
+            vocabulary = ("ALE's actions", _ale_actions(meanings) if len(meanings) == space.n else "")
+    actions = range(int(space.start), int(space.start + space.n))
+    return World(name, layout_of(env.observation_space), actions, vocabulary, game is not None, COLUMNS)
+
+
+@cache
+def _vocabulary(builtin: str) -> tuple[str, str]:
+    name = f"vocabularies/{builtin}.bc"
+    return name, read_text(bundled.RULES / name)
+
+
+def _ale_actions(meanings: list[str]) -> str:
+    return "".join(f"action {meaning.lower()} := {id_}.\n" for id_, meaning in enumerate(meanings))
+
+
+def _user_function(target: str) -> Function:
+    function = import_object(target)
+    if not callable(function):
+        raise UserError(f"`{target}` is not a function of `(obs, info)`")
+
+    def call(obs: Any, info: Any) -> Any:
+        try:
+            return function(obs, info)
+        except Exception as error:
+            raise StateError(f"`{target}`, called with `(obs, info)`, failed: {describe(error)}") from error
+
+    return call

@@ -1,0 +1,152 @@
+"""Cloud rules: advice drawn from normal cloud models (Li et al. 2018, doi:10.11999/JEIT170347)."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import ClassVar, Literal
+
+import numpy as np
+
+from kbrl_cli.knowledge import syntax
+from kbrl_cli.knowledge.diagnostics import Mistakes, did_you_mean, mistake
+from kbrl_cli.knowledge.expressions import Expressions
+
+_OPEN = {"left": -1, "right": 1}
+
+
+@dataclass(frozen=True)
+class Cloud:
+    name: str
+    ex: float
+    """Expectation: the centre."""
+    en: float
+    """Entropy: the width."""
+    he: float
+    """Hyper-entropy: how much the width varies from one use to the next."""
+    open_side: int
+    """-1 if the certainty is 1 below `ex`, 1 if above, else 0."""
+    line: int
+
+    def offset(self, x: float) -> float:
+        """How far `x` is from the cloud: 0 on its open side."""
+        offset = x - self.ex
+        return 0.0 if offset * self.open_side > 0 else offset
+
+
+@dataclass(frozen=True)
+class CloudRule:
+    kind: ClassVar[Literal["cloud"]] = "cloud"
+    node: syntax.When
+    inputs: tuple[str, ...]
+    """The code of each premise's input."""
+    premises: tuple[Cloud, ...]
+    consequent: Cloud
+
+
+class CloudRules:
+    """Infers an action from the inputs of all premises, in the order of the file."""
+
+    def __init__(self, rules: Sequence[CloudRule], actions: range) -> None:
+        self.rules, self._low, self._high = rules, actions[0], actions[-1]
+        self.inputs = [code for rule in rules for code in rule.inputs]
+        uses = [cloud for rule in rules for cloud in rule.premises] + [rule.consequent for rule in rules]
+        self._en, self._he = np.array([cloud.en for cloud in uses]), np.array([cloud.he for cloud in uses])
+        self._premises: list[list[tuple[int, Cloud]]] = []
+        start = 0
+        for rule in rules:
+            self._premises.append(list(enumerate(rule.premises, start)))
+            start += len(rule.premises)
+
+    def draw_widths(self, rng: np.random.Generator, rows: int) -> list[list[float]]:
+        """A row for each inference: |En′| for every premise, then for every consequent."""
+        return np.abs(self._en + self._he * rng.standard_normal((rows, len(self._en)))).tolist()
+
+    def mean_widths(self) -> list[float]:
+        return self._en.tolist()
+
+    def distances(self, inputs: Sequence[float], widths: list[float]) -> list[float]:
+        """Each rule's d. Its certainty is exp(−d²/2), which would underflow far from every cloud."""
+        found = []
+        for premises in self._premises:
+            d = 0.0
+            for at, cloud in premises:
+                d = math.hypot(d, cloud.offset(inputs[at]) / widths[at])
+            found.append(d if d < 1e100 else 1e100)
+        return found
+
+    def infer(self, inputs: Sequence[float], widths: list[float]) -> tuple[int, int, int]:
+        """The action id, and the two most certain rules (the same one twice, if it is alone)."""
+        d = self.distances(inputs, widths)
+        order = sorted(range(len(d)), key=d.__getitem__)
+        i, j = order[0], order[len(d) > 1]
+        a_i, a_j = self._drop(i, d[i], inputs, widths), self._drop(j, d[j], inputs, widths)
+        total = d[i] + d[j]
+        merged = (a_i * d[j] + a_j * d[i]) / total if total else (a_i + a_j) / 2
+        return math.floor(max(self._low, min(self._high, merged)) + 0.5), i, j
+
+    def _drop(self, rule: int, d: float, inputs: Sequence[float], widths: list[float]) -> float:
+        at, first = self._premises[rule][0]
+        reach = widths[len(inputs) + rule] * d
+        return self.rules[rule].consequent.ex + (reach if inputs[at] >= first.ex else -reach)
+
+
+def check_clouds(expressions: Expressions, nodes: list[syntax.Node], mistakes: Mistakes) -> list[CloudRule]:
+    clouds: dict[str, Cloud] = {}
+    declarations = [node for node in nodes if isinstance(node, syntax.CloudDeclaration)]
+    for node in declarations:
+        with mistakes.collect():
+            if first := clouds.get(name := node.name.name):
+                raise mistake(
+                    f"cloud `{name}` is defined twice", node.name.span, f"first defined on line {first.line}"
+                )
+            clouds[name] = _cloud(expressions, node)
+    declared = {node.name.name for node in declarations}
+    rules = []
+    for when in (node for node in nodes if isinstance(node, syntax.When)):
+        with mistakes.collect():
+            used = [*(premise.cloud for premise in when.premises), when.cloud]
+            for use in used:
+                if use.name not in declared:
+                    remedy = did_you_mean(use.name, declared) or f"write `cloud {use.name} := (Ex, En, He).`"
+                    raise mistake(f"unknown cloud `{use.name}`", use.span, help=remedy)
+            if all(use.name in clouds for use in used):
+                rules.append(_rule(expressions, when, clouds))
+    return rules
+
+
+def _cloud(expressions: Expressions, node: syntax.CloudDeclaration) -> Cloud:
+    numbers = []
+    for name, parameter in zip(("Ex", "En", "He"), node.parameters, strict=True):
+        known = expressions.number(parameter, {}).known
+        if known is None:
+            raise mistake(f"a cloud's {name} cannot depend on the state", parameter.span)
+        if known < 0 and name != "Ex":
+            raise mistake(
+                f"a cloud's {name} cannot be negative", parameter.span, help="the order is (Ex, En, He)"
+            )
+        numbers.append(float(known))
+    if (side := node.open_side) and side.name not in _OPEN:
+        raise mistake(
+            f"a cloud cannot be open `{side.name}`", side.span, help="write `open left` or `open right`"
+        )
+    ex, en, he = numbers
+    return Cloud(node.name.name, ex, en, he, _OPEN[side.name] if side else 0, node.span.line)
+
+
+def _rule(expressions: Expressions, when: syntax.When, clouds: dict[str, Cloud]) -> CloudRule:
+    inputs = []
+    for premise in when.premises:
+        if clouds[premise.cloud.name].en == 0:
+            remedy = "give it an En above 0, or use a comparison in a crisp rule"
+            raise mistake(
+                f"cloud `{premise.cloud.name}` has no width", premise.cloud.span, "its En is 0", remedy
+            )
+        value = expressions.number(premise.input, {})
+        inputs.append(expressions.code.slot(f"finite({value.code})", premise.input.span))
+    consequent, world = clouds[when.cloud.name], expressions.world
+    if not world.actions[0] - 0.5 <= consequent.ex <= world.actions[-1] + 0.5:
+        remedy = f"{world.name} has the actions {world.actions[0]} to {world.actions[-1]}"
+        raise mistake(
+            f"action id {consequent.ex:g} is out of range", when.cloud.span, "this cloud's Ex", remedy
+        )
+    return CloudRule(when, tuple(inputs), tuple(clouds[p.cloud.name] for p in when.premises), consequent)

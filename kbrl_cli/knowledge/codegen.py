@@ -1,0 +1,84 @@
+"""Gathers the steps of all expressions, and builds a Python function from those that a result needs.
+
+No text of a rule file enters the generated code. It is made of our own operators, numbers printed
+by `repr`, and references into a table of constants.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from kbrl_cli.knowledge.diagnostics import Span
+from kbrl_cli.knowledge.runtime import NAMESPACE, Episode
+
+_SLOT = re.compile(r"\bv(\d+)\b")
+
+Function = Callable[[Any, Any, Episode], Any]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A piece of memory, as code: what to keep for the next state, and what the network is shown."""
+
+    kept: str | None
+    shown: str
+
+
+class Code:
+    """Named steps (`v0`, `v1`, ...) over `obs`, `info` and `episode`. Equal steps are stored once."""
+
+    def __init__(self) -> None:
+        self.steps: list[str] = []
+        self.spans: list[Span] = []
+        self.cells: dict[int, Cell] = {}
+        self._slots: dict[str, int] = {}
+        self._constants: dict[object, int] = {}
+
+    def slot(self, code: str, span: Span) -> str:
+        """The name of a step that computes `code`. In it, `HERE` stands for the step's own number."""
+        if _SLOT.fullmatch(code):
+            return code
+        if code not in self._slots:
+            self._slots[code] = len(self.steps)
+            self.steps.append(code.replace("HERE", str(len(self.steps))))
+            self.spans.append(span)
+        return f"v{self._slots[code]}"
+
+    def constant(self, value: object) -> str:
+        return f"constants[{self._constants.setdefault(value, len(self._constants))}]"
+
+    def remember(self, slot: str, kept: str | None, shown: str) -> None:
+        self.cells[int(slot[1:])] = Cell(kept, shown)
+
+    def needed(self, results: Iterable[str]) -> list[int]:
+        """The steps that `results` depend on, now or through memory, in order."""
+        found: set[int] = set()
+        pending = list(results)
+        while pending:
+            for slot in set(map(int, _SLOT.findall(pending.pop()))) - found:
+                found.add(slot)
+                pending.append(self.steps[slot])
+                if cell := self.cells.get(slot):
+                    pending += [cell.kept or "", cell.shown]
+        return sorted(found)
+
+    def function(self, result: str) -> Function:
+        """A function of `(obs, info, episode)` that returns `result`."""
+        lines = ["def generated(obs, info, episode):"]
+        for slot in self.needed([result]):
+            lines.append(f" try: v{slot} = {self.steps[slot]}")
+            lines.append(f" except Exception as error: v{slot} = Fault(error, {slot})")
+        lines.append(f" return {result}")
+        namespace = {"__builtins__": NAMESPACE, "constants": list(self._constants)}
+        exec(compile("\n".join(lines), "<rules>", "exec"), namespace)
+        return namespace["generated"]  # type: ignore[return-value]
+
+
+def fold(code: str) -> Any:
+    """The value of generated code that reads no state, so that constants follow the same arithmetic."""
+    return eval(code, {"__builtins__": NAMESPACE})
+
+
+def tuple_of(items: Iterable[str]) -> str:
+    return f"({''.join(f'{item}, ' for item in items)})"

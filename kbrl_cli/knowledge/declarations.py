@@ -1,0 +1,117 @@
+"""Checks what a file declares: numbers, fluents, actions, counts and the fallback."""
+
+from collections.abc import Iterable, Sequence
+
+from kbrl_cli.knowledge import limits, syntax
+from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, Mistakes, mistake
+from kbrl_cli.knowledge.expressions import Expressions
+from kbrl_cli.knowledge.names import Member
+from kbrl_cli.knowledge.syntax import Atom, Declaration, Node
+from kbrl_cli.knowledge.terms import Pattern
+
+_TAKEN = {"obs", "info", "ram", "t"}
+
+
+def declare(expressions: Expressions, files: Sequence[list[Node]], mistakes: Mistakes) -> None:
+    """Define the names of each file in turn, and check every definition, whether it is used or not."""
+    declarations = [
+        node
+        for nodes in files
+        # Plain names come first, so that a range may use a number from any line.
+        for node in sorted(
+            (node for node in nodes if isinstance(node, Declaration) and node.keyword != "count"),
+            key=lambda node: bool(node.ranges or node.head.args),
+        )
+    ]
+    for declaration in declarations:
+        with mistakes.collect():
+            _define(expressions, declaration)
+    by_place = sorted(expressions.names.of_kind("number", "fluent"), key=lambda m: m.declaration.span.start)
+    for members in _by_declaration(by_place):
+        with mistakes.collect():
+            for member in members:
+                expressions.definition(member, member.declaration.span)
+
+
+def _define(expressions: Expressions, declaration: Declaration) -> None:
+    head, names = declaration.head, expressions.names
+    if head.name in _TAKEN:
+        raise mistake(f"`{head.name}` is a word of the language", head.span, help="choose another name")
+    args, _ = syntax.split_time(head)
+    for bindings in expressions.expand(declaration.ranges, {}):
+        pattern = Pattern(head.name, tuple(expressions.ground(arg, bindings) for arg in args))
+        names.define(Member(pattern, declaration, bindings))
+        if len(names.members) > limits.MEMBERS:
+            message = f"too many names: the limit is {limits.MEMBERS:,}"
+            raise LimitError(Diagnostic(message, head.span, "reached here", "use smaller ranges"))
+
+
+def _by_declaration(members: Iterable[Member]) -> Iterable[list[Member]]:
+    """Families are reported on once, however many of their members share a mistake."""
+    groups: dict[Declaration, list[Member]] = {}
+    for member in members:
+        groups.setdefault(member.declaration, []).append(member)
+    return groups.values()
+
+
+def action_ids(expressions: Expressions, mistakes: Mistakes) -> dict[Pattern, frozenset[int]]:
+    world, ids = expressions.world, {}
+    for members in _by_declaration(expressions.names.of_kind("action")):
+        with mistakes.collect():
+            for member in members:
+                found = {
+                    expressions.integer(node, member.bindings): node for node in member.declaration.values
+                }
+                for id_, node in found.items():
+                    if id_ not in world.actions:
+                        remedy = f"{world.name} has the actions {world.actions[0]} to {world.actions[-1]}"
+                        raise mistake(
+                            f"action id {id_} is out of range", node.span, f"for `{member.pattern}`", remedy
+                        )
+                ids[member.pattern] = frozenset(found)
+    return ids
+
+
+def counts(expressions: Expressions, nodes: list[Node], mistakes: Mistakes) -> dict[str, str]:
+    """The code of each count's condition."""
+    found: dict[str, str] = {}
+    lines: dict[str, int] = {}
+    for node in nodes:
+        if not isinstance(node, Declaration) or node.keyword != "count":
+            continue
+        with mistakes.collect():
+            name, span = node.head.name, node.head.span
+            if node.head.args or node.ranges:
+                remedy = "to count any of a family, write `count name := any(... for X in 0..9)`"
+                raise mistake("a count has a plain name", span, help=remedy)
+            if name in expressions.world.reserved_counts:
+                remedy = f"choose another name, such as `{name}_count`"
+                raise mistake(f"`{name}` is already a column of kbrl's tables", span, help=remedy)
+            if name in lines:
+                raise mistake(
+                    f"count `{name}` is defined twice", span, f"first defined on line {lines[name]}"
+                )
+            lines[name] = span.line
+            condition = syntax.conjunction(node.values)
+            found[name] = expressions.named(expressions.condition(condition, {}), condition.span).code
+    return found
+
+
+def fallback(
+    expressions: Expressions, nodes: list[Node], ids: dict[Pattern, frozenset[int]], mistakes: Mistakes
+) -> frozenset[int]:
+    """The ids that are allowed in a dead end."""
+    allowed: set[int] = set()
+    statements = [node for node in nodes if isinstance(node, syntax.Fallback)]
+    with mistakes.collect():
+        if len(statements) > 1:
+            label = f"first given on line {statements[0].span.line}"
+            raise mistake("the fallback is given twice", statements[1].span, label, "write `fallback a, b.`")
+        for action in statements[0].actions if statements else ():
+            if action.span.text.lower() == "any":
+                allowed.update(expressions.world.actions)
+            elif isinstance(action, Atom):
+                allowed.update(*(ids.get(member.pattern, ()) for member in expressions.actions(action, {})))
+            else:
+                raise mistake("a fallback is an action, or `any`", action.span)
+    return frozenset(allowed)

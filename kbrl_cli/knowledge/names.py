@@ -1,0 +1,101 @@
+"""The numbers, fluents and actions that a file and its vocabulary define."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from kbrl_cli.knowledge.diagnostics import RuleError, did_you_mean, listing, mistake
+from kbrl_cli.knowledge.syntax import Atom, Declaration
+from kbrl_cli.knowledge.terms import Ground, Pattern, Patterns, Signature
+
+KINDS = {"let": "number", "fluent": "fluent", "action": "action"}
+Bindings = Mapping[str, Ground]
+
+
+@dataclass(frozen=True, eq=False)
+class Member:
+    """One name that a declaration defines, with the values of its `for` variables."""
+
+    pattern: Pattern
+    declaration: Declaration
+    bindings: Bindings
+
+    @property
+    def kind(self) -> str:
+        return KINDS[self.declaration.keyword]
+
+
+@dataclass
+class Family:
+    """All that goes by one name with one number of arguments. Kind "derived" has no members."""
+
+    kind: str
+    patterns: Patterns = field(default_factory=Patterns)
+
+
+class Names:
+    def __init__(self, environment: str) -> None:
+        self.environment = environment
+        self.families: dict[Signature, Family] = {}
+        self.members: dict[Pattern, Member] = {}
+
+    def define(self, member: Member) -> None:
+        """Add `member`. It replaces a vocabulary's definition, and must not repeat one of its own file."""
+        pattern, span = member.pattern, member.declaration.head.span
+        family = self.families.setdefault(pattern.signature, Family(member.kind))
+        rival = self.members.get(pattern if family.kind == member.kind else family.patterns.all()[0])
+        if rival is not None and rival.declaration.span.source is span.source:
+            line = rival.declaration.span.line
+            label = f"first defined on line {line}, as {article(rival.kind)}"
+            remedy = "remove one, or give it another name"
+            if rival.declaration is member.declaration:
+                label, remedy = "`for` gives this name more than once", "make each variable an argument"
+            raise mistake(f"`{pattern}` is defined twice", span, label, remedy)
+        if family.kind != member.kind:
+            for replaced in family.patterns.all():
+                del self.members[replaced]
+            family = self.families[pattern.signature] = Family(member.kind)
+        family.patterns.add(pattern)
+        self.members[pattern] = member
+
+    def derive(self, pattern: Pattern) -> None:
+        self.families.setdefault(pattern.signature, Family("derived")).patterns.add(pattern)
+
+    def of_kind(self, *kinds: str) -> list[Member]:
+        return [member for member in self.members.values() if member.kind in kinds]
+
+    def unknown(
+        self, atom: Atom, arity: int, kinds: tuple[str, ...], builtins: Iterable[str] = ()
+    ) -> RuleError:
+        """The error for a name that is wanted as one of `kinds`, and is not defined with this arity."""
+        fitting = {signature: family for signature, family in self.families.items() if family.kind in kinds}
+        for (name, count), family in fitting.items():
+            if name == atom.name:
+                return mistake(
+                    f"`{name}` takes {count or 'no'} argument{'s' * (count != 1)}, not {arity}",
+                    atom.span,
+                    f"as defined for {self.environment}",
+                    f"choose from {listing(family.patterns.all())}",
+                )
+        own = [name for name, _ in fitting]
+        keyword = {kind: keyword for keyword, kind in KINDS.items()}[kinds[0]]
+        remedy = did_you_mean(atom.name, [*own, *builtins]) or (
+            f"choose from {listing(own)}, or " * bool(own) + f"define it with `{keyword} {atom.name} := ...`"
+        )
+        label = f"not defined for {self.environment}"
+        return mistake(f"unknown {kinds[0]} `{atom.name}`", atom.name_span, label, remedy)
+
+    def unmatched(self, atom: Atom, pattern: Pattern, known: list[Pattern]) -> RuleError:
+        """The error for a known name whose arguments fit none of `known`."""
+        label = f"not defined for {self.environment}"
+        for at, (arg, node) in enumerate(zip(pattern.args, atom.args, strict=False)):
+            choices = [each.args[at] for each in known]
+            if isinstance(arg, str) and arg not in choices and all(isinstance(c, Ground) for c in choices):
+                remedy = did_you_mean(arg, map(str, choices)) or (
+                    f"choose from {listing(choices)}; a variable starts with a capital: `{arg.capitalize()}`"
+                )
+                return mistake(f"unknown constant `{arg}` in `{atom.name}`", node.span, label, remedy)
+        return mistake(f"there is no `{pattern}`", atom.span, label, f"choose from {listing(known)}")
+
+
+def article(kind: str) -> str:
+    return {"action": "an action", "derived": "a derived fluent"}.get(kind, f"a {kind}")

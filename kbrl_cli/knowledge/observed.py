@@ -1,0 +1,147 @@
+"""The observed fluents that rules read: declared ones, and the comparisons written in rule bodies."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import product
+from math import prod
+
+from kbrl_cli.knowledge import syntax
+from kbrl_cli.knowledge.diagnostics import mistake
+from kbrl_cli.knowledge.expressions import Expressions
+from kbrl_cli.knowledge.names import Bindings
+from kbrl_cli.knowledge.syntax import Atom, Node
+from kbrl_cli.knowledge.terms import ANYTHING, Comparison, Condition, Ground, Pattern, Var
+from kbrl_cli.knowledge.values import Value
+
+UNNAMED = "condition"
+"""In clingo, the comparison `x < 3` is the fluent `condition("x < 3")`, followed by its variables."""
+
+
+@dataclass(frozen=True)
+class Observed:
+    pattern: Pattern
+    value: Value
+    label: str
+    """How a message names it."""
+    node: Node
+    bindings: Bindings
+
+
+@dataclass(frozen=True)
+class Table:
+    """The values that some variables can take together."""
+
+    variables: tuple[str, ...]
+    rows: Sequence[tuple[Ground, ...]]
+
+    @staticmethod
+    def of(pattern: Pattern, members: list[Pattern]) -> "Table":
+        places = {arg.name: at for at, arg in enumerate(pattern.args) if isinstance(arg, Var)}
+        places.pop(ANYTHING.name, None)
+        rows = [tuple(member.args[at] for at in places.values()) for member in members]
+        return Table(tuple(places), rows)  # type: ignore[arg-type]
+
+
+def domain(variable: str, tables: list[Table]) -> list[Ground] | None:
+    """The values that every table has for `variable`, or None if no table has the variable."""
+    columns = [
+        dict.fromkeys(row[table.variables.index(variable)] for row in table.rows)
+        for table in tables
+        if variable in table.variables
+    ]
+    return [value for value in columns[0] if all(value in c for c in columns)] if columns else None
+
+
+class Observations:
+    def __init__(self, expressions: Expressions) -> None:
+        self._expressions = expressions
+        self.used: dict[Pattern, Observed] = {}
+
+    def use(self, patterns: list[Pattern]) -> None:
+        """Note that a rule reads these declared fluents."""
+        for pattern in patterns:
+            if pattern not in self.used:
+                member = self._expressions.names.members[pattern]
+                node = syntax.conjunction(member.declaration.values)
+                value = self._expressions.definition(member, node.span)
+                assert isinstance(value, Value)
+                self.used[pattern] = Observed(pattern, value, str(pattern), node, member.bindings)
+
+    def unnamed(
+        self, node: Node, tables: list[Table], before: list[Condition], tests: list[Condition]
+    ) -> Pattern:
+        """Make a fluent of the expression `node`, for each value that its variables can take.
+
+        `before` are the conditions to its left, and `tests` the rule's comparisons of variables.
+        """
+        variables = list(dict.fromkeys(each.name for each in syntax.free_variables(node)))
+        # All fluents are computed in every state, so `x != 0 & 1 / x > 2` must carry its guard along.
+        guards = [c.node for c in before if _can_guard(c, variables)] if _can_fail(node) else []
+        text = " & ".join(part.span.text for part in (*guards, node))
+        quoted = '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
+        whole = syntax.Logic(node.span, "and", (*guards, node)) if guards else node
+        filters = [test.node for test in tests if test.variables <= set(variables)]
+        expressions = self._expressions
+        for bindings in self._assignments(node, variables, tables):
+            pattern = Pattern(UNNAMED, (quoted, *bindings.values()))
+            if pattern in self.used or not all(expressions.condition(f, bindings).known for f in filters):
+                continue
+            value = expressions.named(expressions.condition(whole, bindings), node.span)
+            where = ", ".join(f"{name} = {bound}" for name, bound in bindings.items())
+            self.used[pattern] = Observed(pattern, value, text + (where and f" for {where}"), node, bindings)
+        return Pattern(UNNAMED, (quoted, *map(Var, variables)))
+
+    def _assignments(self, node: Node, variables: list[str], tables: list[Table]) -> Iterator[Bindings]:
+        domains = []
+        for variable in variables:
+            values = domain(variable, tables)
+            if values is None and (values := domain(variable, self._tables_inside(node))) is None:
+                use = next(each for each in syntax.free_variables(node) if each.name == variable)
+                known = {name for name, _ in self._expressions.names.families}
+                remedy = f"add `for {variable} in 0..9` to the rule, or use it in a declared fluent"
+                if variable.lower() in known:
+                    remedy = f"did you mean `{variable.lower()}`? A capital starts a variable"
+                raise mistake(
+                    f"the values of `{variable}` must be known when the file loads", use.span, help=remedy
+                )
+            domains.append(values)
+        self._expressions.spend(prod(map(len, domains)), node.span)
+        joint = [
+            (t.variables, set(t.rows)) for t in tables if t.variables and set(t.variables) <= set(variables)
+        ]
+        for values_together in product(*domains):
+            bindings = dict(zip(variables, values_together, strict=True))
+            if all(tuple(bindings[name] for name in names) in rows for names, rows in joint):
+                yield bindings
+
+    def _tables_inside(self, node: Node) -> list[Table]:
+        """In `load(M) > 3`, the family of numbers says which values `M` has."""
+        tables = []
+        for atom in (each for each in node.walk() if isinstance(each, Atom)):
+            args, _ = syntax.split_time(atom)
+            family = self._expressions.names.families.get((atom.name, len(args)))
+            if family and family.kind != "derived":
+                terms = tuple(Var(a.name) if isinstance(a, syntax.Variable) else ANYTHING for a in args)
+                tables.append(Table.of(Pattern(atom.name, terms), family.patterns.all()))
+        return tables
+
+
+def _can_guard(condition: Condition, variables: list[str]) -> bool:
+    if not condition.observed or isinstance(condition.claim, Comparison):
+        return False
+    return condition.variables <= set() if condition.negated else condition.variables <= set(variables)
+
+
+def _can_fail(node: Node) -> bool:
+    """Whether `node` divides, takes a root, reads `info` or computes an index."""
+    for part in node.walk():
+        match part:
+            case syntax.Binary(operator="/" | "//" | "mod") if not isinstance(part.right, syntax.Constant):
+                return True
+            case Atom(name="sqrt" | "info"):
+                return True
+            case syntax.Index() if not all(
+                isinstance(k, syntax.Constant | syntax.Variable) for k in part.keys
+            ):
+                return True
+    return False

@@ -1,0 +1,245 @@
+"""From text to the syntax tree, with a message for each syntax error."""
+
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from lark import Lark, Token, Transformer_NonRecursive, UnexpectedToken, v_args
+
+from kbrl_cli.knowledge import limits, syntax, tokens
+from kbrl_cli.knowledge.diagnostics import (
+    Diagnostic,
+    LimitError,
+    Mistakes,
+    RuleError,
+    Source,
+    Span,
+    did_you_mean,
+    mistake,
+)
+from kbrl_cli.knowledge.syntax import Atom, Node
+
+_SPELLING = {"AND": "and", "OR": "or", "NOT": "not", "MOD": "mod"}
+# In the order in which they are offered: the first few that fit explain the mistake best.
+_EXPECTED = {
+    "DEFINE": "`:=`",
+    "IS": "`is`",
+    "THEN": "`then`",
+    "ACTION": "`action`",
+    "IN": "`in`",
+    "RANGE": "`..`",
+    "NAME": "a name",
+    "NUMBER": "a number",
+    "VARIABLE": "a variable",
+    "RPAR": "`)`",
+    "RSQB": "`]`",
+    "RBRACE": "`}`",
+    "IF": "`if`",
+    "AND": "`&`",
+    "COMMA": "`,`",
+    "$END": "a full stop",
+    "LPAR": "`(`",
+}
+_HABITS = {
+    ":-": "write `if`; clingo's own syntax goes in an `asp { ... }` block",
+    "!": "write `not`",
+    "~": "write `not`",
+    "|": "write `or`",
+    ";": "end a statement with a full stop",
+    "^": "there are no powers: write `x * x`",
+    "*": "there are no powers: write `x * x`",
+    "&": "write a single `&` between two conditions",
+    "=": "a definition reads `let speed := obs[1].`",
+    ":": "a definition reads `let speed := obs[1].`",
+}
+
+
+def parse(source: Source) -> list[Node]:
+    """The statements of a file, in order."""
+    mistakes = Mistakes()
+    text, blocks = tokens.lift_asp_blocks(source)
+    found: list[Node] = [*blocks]
+    for statement in tokens.statements(_lark(), text, source, mistakes):
+        with mistakes.collect():
+            found.append(_parse_statement(statement, source))
+    mistakes.raise_any()
+    return sorted(found, key=lambda node: node.span.start)
+
+
+@cache
+def _lark() -> Lark:
+    grammar = Path(__file__).with_name("grammar.lark").read_text(encoding="utf-8")
+    start = ["statement", "layout"]
+    return Lark(
+        grammar, start=start, parser="lalr", lexer="basic", keep_all_tokens=True, maybe_placeholders=False
+    )
+
+
+def _parse_statement(statement: list[Token], source: Source) -> Node:
+    parser = _lark().parse_interactive(start="statement")
+    for position, token in enumerate([*statement, Token("$END", "")]):
+        try:
+            tree = parser.feed_token(token)
+        except UnexpectedToken:
+            raise _syntax_error(statement, position, source) from None
+    node: Node = _Builder(source).transform(tree)
+    level = [node]
+    for _ in range(limits.NESTING):
+        if not (level := [child for parent in level for child in parent.children()]):
+            return node
+    raise nested_too_deeply(level[0].span)
+
+
+def nested_too_deeply(span: Span) -> LimitError:
+    message = f"this is nested too deeply: the limit is {limits.NESTING} levels"
+    remedy = "name its parts with `let`, above the line that uses them; a long sum is `sum(... for ...)`"
+    return LimitError(Diagnostic(message, span, help=remedy))
+
+
+def _syntax_error(statement: list[Token], position: int, source: Source) -> RuleError:
+    # The parser that failed has already reduced past some of the choices, so start again.
+    parser = _lark().parse_interactive(start="statement")
+    for token in statement[: min(position, 1000)]:
+        parser.feed_token(token)
+    accepted = parser.accepts() if position <= 1000 else set()
+    choices = [text for name, text in _EXPECTED.items() if name in accepted][:3]
+    label = f"expected {' or '.join(choices)}" if choices else ""
+    if position == len(statement):
+        end = tokens.span_of(statement[-1], source).end
+        return mistake("this statement is unfinished", Span(source, end, end + 1), label)
+    token = statement[position]
+    remedy = _HABITS.get(token, "")
+    if position == 1 and token.type == "NAME":
+        remedy = did_you_mean(statement[0], tokens.OPENERS) or did_you_mean(token, ["if", "default"])
+    elif token.type == "DEFINE":
+        remedy = "a definition starts with `let`, `fluent`, `action`, `count` or `cloud`"
+    elif token.type == "VARIABLE" and "NAME" in accepted:
+        remedy = f"a name starts with a small letter: `{token.lower()}`"
+    elif token.type == "OTHER" and not remedy:
+        remedy = "names are made of the letters a to z, digits and `_`, and start with a letter"
+    shown = f"`{token[:40]}`" if token.isprintable() else f"character U+{ord(token[0]):04X}"
+    return mistake(f"unexpected {shown}", tokens.span_of(token, source), label, remedy)
+
+
+def _conjuncts(nodes: tuple[Node, ...]) -> tuple[Node, ...]:
+    flat: list[Node] = []
+    stack = list(reversed(nodes))
+    while stack:
+        node = stack.pop()
+        if isinstance(node, syntax.Logic) and node.operator == "and":
+            stack.extend(reversed(node.operands))
+        else:
+            flat.append(node)
+    return tuple(flat)
+
+
+def _operator(token: Token) -> str:
+    return "==" if token == "=" else _SPELLING.get(token.type, str(token))
+
+
+def _of_type(kind: type, parts: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(part for part in parts if isinstance(part, kind))
+
+
+@v_args(inline=True)
+class _Builder(Transformer_NonRecursive):
+    """Makes a node of each of the grammar's rules. Lists are tuples, and a `for` clause is a list."""
+
+    def __init__(self, source: Source) -> None:
+        super().__init__(visit_tokens=False)
+        self.source = source
+
+    def span(self, *parts: Any) -> Span:
+        first, last = parts[0], parts[-1]
+        while isinstance(last, tuple | list):
+            last = last[-1]
+        start, end = (
+            tokens.span_of(p, self.source) if isinstance(p, Token) else p.span for p in (first, last)
+        )
+        return start.through(end)
+
+    def name(self, token: Token) -> Atom:
+        return Atom(self.span(token), str(token))
+
+    def conditions(self, *parts: Any) -> tuple[Node, ...]:
+        return parts[::2]
+
+    def ranges(self, *parts: Any) -> list[syntax.Range]:
+        return list(parts[1::2])
+
+    def interval(self, variable: Token, _in: Token, low: Node, _dots: Token, high: Node) -> Node:
+        return syntax.Range(self.span(variable, high), str(variable), (low, high), interval=True)
+
+    def choices(self, variable: Token, _in: Token, _open: Token, items: tuple, close: Token) -> Node:
+        return syntax.Range(self.span(variable, close), str(variable), items, interval=False)
+
+    def rule(self, *parts: Any) -> Node:
+        clauses = {keyword.type: clause for keyword, clause in zip(parts[1::2], parts[2::2], strict=False)}
+        body, default = (_conjuncts(clauses.get(keyword, ())) for keyword in ("IF", "DEFAULT"))
+        ranges = tuple(parts[-1]) if isinstance(parts[-1], list) else ()
+        return syntax.Rule(self.span(*parts), parts[0], body, default, ranges)
+
+    def declaration(
+        self, keyword: Token, head: Atom, _define: Token, values: tuple, ranges: Any = ()
+    ) -> Node:
+        span = self.span(keyword, ranges or values)
+        return syntax.Declaration(span, keyword.lower(), head, values, tuple(ranges))
+
+    def cloud(self, *parts: Any) -> Node:
+        side = self.name(parts[-1]) if parts[-1].type == "NAME" else None
+        return syntax.CloudDeclaration(self.span(*parts), self.name(parts[1]), _of_type(Node, parts), side)
+
+    def when(self, *parts: Any) -> Node:
+        return syntax.When(self.span(*parts), _of_type(syntax.Premise, parts), self.name(parts[-1]))
+
+    def premise(self, value: Node, _is: Token, cloud: Token) -> Node:
+        return syntax.Premise(self.span(value, cloud), value, self.name(cloud))
+
+    def fallback(self, keyword: Token, actions: tuple) -> Node:
+        return syntax.Fallback(self.span(keyword, actions), actions)
+
+    def logic(self, *parts: Any) -> Node:
+        if len(parts) == 1:
+            return parts[0]
+        return syntax.Logic(self.span(*parts), _operator(parts[1]), parts[::2])
+
+    def compare(self, *parts: Any) -> Node:
+        if len(parts) == 1:
+            return parts[0]
+        return syntax.Compare(self.span(*parts), tuple(map(_operator, parts[1::2])), parts[::2])
+
+    def unary(self, operator: Token, operand: Node) -> Node:
+        return syntax.Unary(self.span(operator, operand), _operator(operator), operand)
+
+    def binary(self, left: Node, operator: Token, right: Node) -> Node:
+        return syntax.Binary(self.span(left, right), _operator(operator), left, right)
+
+    def aggregate(self, *parts: Any) -> Node:
+        name, _, body, ranges, *rest = parts
+        condition = rest[1] if len(rest) > 1 else None
+        return syntax.Aggregate(
+            self.span(*parts), str(name), syntax.conjunction(body), tuple(ranges), condition
+        )
+
+    def index(self, base: Node, _open: Token, keys: tuple, close: Token) -> Node:
+        if isinstance(base, syntax.Index):
+            return syntax.Index(self.span(base, close), base.base, base.keys + keys)
+        return syntax.Index(self.span(base, close), base, keys)
+
+    def group(self, opening: Token, inside: tuple, close: Token) -> Node:
+        return replace(syntax.conjunction(inside), span=self.span(opening, close))
+
+    def atom(self, *parts: Any) -> Node:
+        return Atom(self.span(*parts), str(parts[0]), parts[2] if len(parts) > 1 else ())
+
+    def variable(self, token: Token) -> Node:
+        return syntax.Variable(self.span(token), str(token))
+
+    def constant(self, token: Token) -> Node:
+        if token.type == "STRING":
+            return syntax.Constant(self.span(token), token[1:-1])
+        if token.type == "TRUTH":
+            return syntax.Constant(self.span(token), token.lower() != "false")
+        exact = token.isdigit() and len(token) <= 18  # longer ones may not fit 64 bits
+        return syntax.Constant(self.span(token), int(token) if exact else float(token))

@@ -1,0 +1,185 @@
+"""A rule file that has passed every check that needs no solver."""
+
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Literal
+
+from kbrl_cli.knowledge import asp, builtins, declarations, syntax
+from kbrl_cli.knowledge.checks import RuleChecker
+from kbrl_cli.knowledge.clouds import CloudRule, CloudRules, check_clouds
+from kbrl_cli.knowledge.codegen import Function, tuple_of
+from kbrl_cli.knowledge.diagnostics import Mistakes, Source, Span, mistake
+from kbrl_cli.knowledge.expressions import Expressions
+from kbrl_cli.knowledge.names import Names
+from kbrl_cli.knowledge.observed import Observed
+from kbrl_cli.knowledge.parser import parse
+from kbrl_cli.knowledge.source import make_source
+from kbrl_cli.knowledge.terms import CheckedRule, Pattern
+from kbrl_cli.knowledge.world import World
+
+
+@dataclass(frozen=True)
+class RuleInfo:
+    """Something that advises or forbids. A Python function has line 0."""
+
+    line: int
+    text: str
+    kind: Literal["advice", "shield", "cloud", "asp", "python"]
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    source: Source
+    expressions: Expressions
+    actions: dict[Pattern, frozenset[int]]
+    rules: list[CheckedRule]
+    blocks: list[asp.Block]
+    clouds: CloudRules
+    observed: list[Observed]
+    """The fluents that vary with the state and that something reads. They are clingo's externals."""
+    facts: list[Observed]
+    """Those that are the same in every state."""
+    counts: dict[str, str]
+    fallback: frozenset[int]
+
+    @property
+    def world(self) -> World:
+        return self.expressions.world
+
+    @cached_property
+    def speakers(self) -> list[CheckedRule | asp.Block | CloudRule]:
+        """What can advise or forbid, in the order of the file."""
+        speakers = [
+            *(rule for rule in self.rules if rule.kind != "derived"),
+            *(block for block in self.blocks if block.derives("advise", "forbid")),
+            *self.clouds.rules,
+        ]
+        return sorted(speakers, key=lambda speaker: speaker.node.span.start)  # type: ignore[attr-defined]
+
+    @cached_property
+    def positions(self) -> dict[syntax.Node, int]:
+        return {speaker.node: position for position, speaker in enumerate(self.speakers)}
+
+    @cached_property
+    def statements(self) -> list[RuleInfo]:
+        return [
+            RuleInfo(
+                speaker.node.span.line,
+                speaker.node.span.text + "." * (not isinstance(speaker, asp.Block)),
+                speaker.kind,  # type: ignore[arg-type]
+            )
+            for speaker in self.speakers
+        ]
+
+    @cached_property
+    def inputs(self) -> list[str]:
+        """The code of all that a decision depends on."""
+        return [*(each.value.code for each in self.observed), *self.clouds.inputs]
+
+    @cached_property
+    def shown_memory(self) -> list[str]:
+        code = self.expressions.code
+        return [code.cells[slot].shown for slot in code.needed(self.inputs) if slot in code.cells]
+
+    @cached_property
+    def observe(self) -> Function:
+        """Gives a state's fluents as bytes, the clouds' inputs, the memory to keep and that to show."""
+        code = self.expressions.code
+        cells = [
+            (s, code.cells[s]) for s in code.needed([*self.inputs, *self.counts.values()]) if s in code.cells
+        ]
+        kept = ", ".join(f"{slot}: {cell.kept}" for slot, cell in cells if cell.kept)
+        parts = [
+            f"bytes({tuple_of(each.value.code for each in self.observed)})",
+            tuple_of(f"float({each})" for each in self.clouds.inputs),
+            f"{{{kept}}}" if kept else "None",
+            tuple_of(f"float({each})" for each in self.shown_memory),
+        ]
+        return code.function(tuple_of(parts))
+
+    @cached_property
+    def count(self) -> Function:
+        """Gives, for each count, whether the last step adds to it."""
+        return self.expressions.code.function(f"bytes({tuple_of(self.counts.values())})")
+
+    def reads(self, prefix: str, codes: list[str]) -> Span | None:
+        """The first place where `codes` depend on a step that starts with `prefix`."""
+        code = self.expressions.code
+        return next((code.spans[s] for s in code.needed(codes) if code.steps[s].startswith(prefix)), None)
+
+
+@lru_cache(maxsize=16)
+def load_program(name: str, text: str | None, world: World) -> Program:
+    """Parse and check `text`, which is None for the vocabulary alone."""
+    source = make_source(name, text or "")
+    nodes = parse(source)
+    if text is not None and not nodes:
+        remedy = "a rule reads `ACTION if CONDITION.`, and `kbrl init` writes a file to start from"
+        raise mistake("the rule file is empty", Span(source, 0, 1), help=remedy)
+    vocabulary = parse(make_source(*world.vocabulary)) if world.vocabulary else []
+    mistakes = Mistakes()
+    expressions = Expressions(Names(world.name), world)
+    declarations.declare(expressions, [vocabulary, nodes], mistakes)
+    actions = declarations.action_ids(expressions, mistakes)
+    blocks = asp.read_blocks(
+        [node for node in nodes if isinstance(node, syntax.AspBlock)], _words(expressions)
+    )
+    checker = RuleChecker(expressions, mistakes, has_asp=bool(blocks))
+    rules = _check_rules([node for node in nodes if isinstance(node, syntax.Rule)], blocks, checker)
+    used = checker.observations.used.values()
+    program = Program(
+        source=source,
+        expressions=expressions,
+        actions=actions,
+        rules=rules,
+        blocks=blocks,
+        clouds=CloudRules(check_clouds(expressions, nodes, mistakes), world.actions),
+        observed=[each for each in used if each.value.known is None],
+        facts=[each for each in used if each.value.known is not None],
+        counts=declarations.counts(expressions, nodes, mistakes),
+        fallback=declarations.fallback(expressions, nodes, actions, mistakes),
+    )
+    for outcome, code in builtins.OUTCOMES.items():
+        with mistakes.collect():
+            if span := program.reads(code, program.inputs):
+                remedy = "a rule speaks before the step, from `obs`, `info` and memory"
+                raise mistake(f"only a `count` can read `{outcome}`", span, help=remedy)
+    mistakes.raise_any()
+    return program
+
+
+def _words(expressions: Expressions) -> set[object]:
+    patterns = [member.pattern for member in expressions.names.of_kind("fluent", "action")]
+    return {word for pattern in patterns for word in pattern.args or [pattern.name]}
+
+
+def _check_rules(
+    nodes: list[syntax.Rule], blocks: list[asp.Block], checker: RuleChecker
+) -> list[CheckedRule]:
+    mistakes, heads = checker.mistakes, []
+    for node in nodes:
+        with mistakes.collect():
+            heads.append(checker.head(node))
+    for block in blocks:
+        asp.derive(block, checker)
+    rules = []
+    for head in heads:
+        with mistakes.collect():
+            if rule := checker.rule(head):
+                rules.append(rule)
+    for block in blocks:
+        asp.check_mentions(block, checker)
+    faulty = set(nodes) - {rule.node for rule in rules}
+    parts = [part for node in faulty for part in (*node.body, *node.default)]
+    unread = {each.name for part in parts for each in part.walk() if isinstance(each, syntax.Atom)}
+    derived = [
+        (head.head, syntax.strip_negation(head.node.head)[0]) for head in heads if head.kind == "derived"
+    ]
+    derived += [
+        (each.pattern, each.atom) for block in blocks for each in block.derives("holds") if each.pattern
+    ]
+    for pattern, atom in derived:
+        with mistakes.collect():
+            assert isinstance(atom, syntax.Atom)
+            checker.used(pattern, atom, unread)
+    return rules

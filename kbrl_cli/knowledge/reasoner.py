@@ -1,0 +1,128 @@
+"""From true fluents to a decision: asks clingo, and keeps the answers."""
+
+from collections import defaultdict
+from functools import lru_cache
+from itertools import compress
+from typing import NamedTuple
+from weakref import WeakValueDictionary
+
+from kbrl_cli.knowledge import limits
+from kbrl_cli.knowledge.asp import Block
+from kbrl_cli.knowledge.decision import Decision
+from kbrl_cli.knowledge.diagnostics import StateError, listing
+from kbrl_cli.knowledge.grounding import ground
+from kbrl_cli.knowledge.program import Program
+from kbrl_cli.knowledge.solver import GaveUpError
+from kbrl_cli.knowledge.terms import CheckedRule
+from kbrl_cli.knowledge.translate import PREDICATES, traces, translate
+
+
+class Say(NamedTuple):
+    """What the statement at `position` advises, or forbids."""
+
+    position: int
+    forbids: bool
+    ids: frozenset[int]
+
+
+class NoModelError(StateError):
+    """The rules contradict themselves in a state."""
+
+
+class Reasoner:
+    """Shared by all copies of an environment. `fluents` is a 0 or a 1 for each of `program.observed`."""
+
+    def __init__(self, program: Program, without: frozenset[int]) -> None:
+        self.program, self.without = program, without
+        show = "#show kbrl_fired/2." + " #show advise/1. #show forbid/1." * bool(program.blocks)
+        self._solver = ground(
+            program, [*translate(program, without), *traces(program, without), (show, None)]
+        )
+        self._actions = {str(action).replace(" ", ""): action for action in program.actions}
+        self._meanings: dict[str, tuple[str, list[Say]]] = {}
+        self._decisions: WeakValueDictionary[tuple[Say, ...], Decision] = WeakValueDictionary()
+        # A decision holds a few sets of ids, and its key the fluents.
+        entry_bytes = 2000 + 200 * len(program.world.actions) + len(program.observed)
+        cached = lru_cache(max(16, limits.CACHE_BYTES // entry_bytes))
+        self.says, self.decide, self.with_cloud = (
+            cached(self._says),
+            cached(self._decide),
+            cached(self._with_cloud),
+        )
+
+    def _decide(self, fluents: bytes, more: tuple[Say, ...] = ()) -> Decision:
+        """`more` is what Python functions say in the same state."""
+        says = self.says(fluents) + more if more else self._says(fluents)
+        if (decision := self._decisions.get(says)) is None:
+            advice, forbidden, fired = set[int](), set[int](), dict[int, frozenset[int]]()
+            for position, forbids, ids in says:
+                (forbidden if forbids else advice).update(ids)
+                if ids:
+                    fired[position] = fired[position] | ids if position in fired else ids
+            actions, fallback = self.program.world.actions, self.program.fallback
+            decision = Decision.build(actions, advice, forbidden, fallback, tuple(fired.items()))
+            self._decisions[says] = decision
+        return decision
+
+    def _with_cloud(self, silent: Decision, action: int, *positions: int) -> Decision:
+        """`silent` with the advice that the cloud rules at `positions` gave, if that is allowed."""
+        if action not in silent.allowed:
+            return silent
+        ids = frozenset([action])
+        fired = tuple(sorted({**dict(silent.fired), **dict.fromkeys(positions, ids)}.items()))
+        return Decision.build(self.program.world.actions, ids, silent.forbidden, silent.allowed, fired)
+
+    def _says(self, fluents: bytes) -> tuple[Say, ...]:
+        try:
+            atoms = self._solver.consequences(fluents)
+        except GaveUpError:
+            raise StateError(
+                f"{self.program.source.name}: solving is too hard {self.where(fluents)}: the limit is "
+                f"{limits.CONFLICTS:,} conflicts and {limits.SOLVING_SECONDS} seconds for one state"
+            ) from None
+        if atoms is None:
+            raise NoModelError(
+                f"{self.program.source.name}: the rules have no stable model {self.where(fluents)}; "
+                "look for a fluent that denies itself, as in `a if not a`, or an `asp` constraint"
+            )
+        known = self._meanings
+        meanings = [known.get(atom) or known.setdefault(atom, self._meaning(atom)) for atom in atoms]
+        if self.program.blocks:
+            # Clingo does not say which statement derived an atom: what no BC rule did is a block's.
+            traced = {traced for traced, _ in meanings}
+            meanings = [meaning for atom, meaning in zip(atoms, meanings, strict=True) if atom not in traced]
+        merged = defaultdict(list)
+        for _, says in meanings:
+            for position, forbids, ids in says:
+                merged[position, forbids].append(ids)
+        return tuple(Say(*key, frozenset().union(*merged[key])) for key in sorted(merged))
+
+    def _meaning(self, atom: str) -> tuple[str, list[Say]]:
+        """For a shown atom: the `advise` or `forbid` atom that it is the trace of, if any, and who says it."""
+        predicate, _, inside = atom[:-1].partition("(")
+        if predicate == "kbrl_fired":
+            position, _, name = inside.partition(",")
+            rule = self.program.speakers[int(position)]
+            assert isinstance(rule, CheckedRule)
+            ids = self.program.actions[self._actions[name]]
+            return f"{PREDICATES[rule.kind]}({name})", [Say(int(position), rule.kind == "shield", ids)]
+        action = self._actions[inside]
+        return "", [
+            Say(position, predicate == "forbid", self.program.actions[action])
+            for position, block in enumerate(self.program.speakers)
+            if isinstance(block, Block) and position not in self.without
+            if any(each.pattern is None or each.pattern.overlaps(action) for each in block.derives(predicate))
+        ]
+
+    def true_fluents(self, fluents: bytes) -> list[str]:
+        return [each.label for each in compress(self.program.observed, fluents)]
+
+    def where(self, fluents: bytes) -> str:
+        true = self.true_fluents(fluents)
+        return f"where the true fluents are {listing(true, 20)}" if true else "where no fluent is true"
+
+
+@lru_cache(maxsize=16)
+def reasoner_for(program: Program, without: frozenset[int]) -> Reasoner:
+    """Runs in one process share their solvers, since clingo does not free all of a discarded one."""
+    return Reasoner(program, without)

@@ -1,0 +1,188 @@
+"""The rules at work in one environment: decisions, memory and counts."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from kbrl_cli.errors import UserError
+from kbrl_cli.knowledge.advisors import PythonRule
+from kbrl_cli.knowledge.asp import Block
+from kbrl_cli.knowledge.clouds import CloudRules
+from kbrl_cli.knowledge.decision import Decision
+from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError
+from kbrl_cli.knowledge.program import Program, RuleInfo, load_program
+from kbrl_cli.knowledge.reasoner import Say, reasoner_for
+from kbrl_cli.knowledge.runtime import Episode, FaultError
+from kbrl_cli.knowledge.world import World
+
+_DRAWS_AT_ONCE = 32
+
+
+class Rules:
+    """A rule file, with any Python functions beside it.
+
+    Call `reset` as each episode starts, `decide` once for each state, and `record` after each step.
+    `without` has the positions in `statements` that are switched off. `env` is read only for
+    `action_masks()`, and for the RAM of an Atari game whose `info` lacks it.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        text: str | None,
+        world: World,
+        functions: Sequence[PythonRule] = (),
+        without: Sequence[int] = (),
+        env: Any = None,
+    ) -> None:
+        self._recipe = (name, text, world, tuple(functions), tuple(without))
+        self.program = program = load_program(name, text, world)
+        self.statements = [*program.statements, *(RuleInfo(0, str(each), "python") for each in functions)]
+        if stray := set(without) - set(range(len(self.statements))):
+            raise UserError(f"{name} has {len(self.statements)} rules, and none at position {min(stray)}")
+        self.reasoner = reasoner_for(program, frozenset(without))
+        self._functions = [
+            (position, each.is_shield, each.bind(env, world.actions))
+            for position, each in enumerate(functions, len(program.statements))
+            if position not in without
+        ]
+        clouds = [rule for rule in program.clouds.rules if program.positions[rule.node] not in without]
+        self._clouds = CloudRules(clouds, world.actions) if clouds else None
+        self._cloud_positions = [program.positions[rule.node] for rule in clouds]
+        # The generated function gives the inputs of every cloud rule, switched off or not.
+        owners = [rule for rule in program.clouds.rules for _ in rule.inputs]
+        self._cloud_inputs = None if clouds == owners else [at for at, r in enumerate(owners) if r in clouds]
+        self._ale = getattr(env.unwrapped, "ale", None) if env is not None and world.has_ram else None
+        self._observe, self._decide = program.observe, self.reasoner.decide
+
+        forbids = _forbids(program, without) | {is_shield for _, is_shield, _ in self._functions}
+        self.has_advice, self.has_shield = False in forbids, True in forbids
+        self.needs_record = bool(program.counts or program.reads("episode.action", program.inputs))
+        self.memory_size = len(program.shown_memory)
+        self._seed: int | None = None
+        self._rng: np.random.Generator | None = None
+        self._widths: list[list[float]] = []
+        self.reset()
+
+    def reset(self, seed: int | None = None) -> None:
+        """Start an episode. The same seed and the same steps give the same decisions."""
+        self.episode = Episode()
+        self.counts = dict.fromkeys(self.program.counts, 0)
+        self.memory = np.zeros(self.memory_size, np.float32)
+        if seed is not None:
+            self._seed, self._rng, self._widths = seed, None, []
+
+    def decide(self, obs: Any, info: Any = None) -> Decision:
+        """What the rules say in the next state of the episode."""
+        decision = self.peek(obs, info)
+        if not decision.allowed:
+            raise self.dead_end_error(decision, obs)
+        return decision
+
+    def peek(self, obs: Any, info: Any = None) -> Decision:
+        """As `decide`, for a state that needs no action: a dead end with no fallback is no error."""
+        if self._ale is not None:
+            info = self.with_ram(info)
+        try:
+            fluents, inputs, kept, shown = self._observe(obs, info, self.episode)
+        except FaultError as fault:
+            raise self._fault_error(fault, obs) from None
+        self.fluents: bytes = fluents
+        if kept is not None:
+            self.episode.memory = kept
+        if shown:
+            self.memory = np.array(shown, np.float32)
+        try:
+            if self._functions:
+                more = tuple(Say(at, forbids, speak(obs, info)) for at, forbids, speak in self._functions)
+                decision = self._decide(fluents, more)
+            else:
+                decision = self._decide(fluents)
+        except StateError as error:
+            raise type(error)(f"{error}\n  = note: {_describe(obs)}") from None
+        if self._clouds is None or decision.advised:
+            return decision
+        if not self._widths:
+            self._draw_widths(self._clouds)
+        if self._cloud_inputs is not None:
+            inputs = [inputs[at] for at in self._cloud_inputs]
+        action, first, second = self._clouds.infer(inputs, self._widths.pop())
+        return self.reasoner.with_cloud(
+            decision, action, self._cloud_positions[first], self._cloud_positions[second]
+        )
+
+    def record(
+        self, action: int, reward: float, terminated: bool, truncated: bool, obs: Any, info: Any
+    ) -> None:
+        """Note a step: the id that was executed, and what the environment returned."""
+        episode = self.episode
+        episode.action = int(action)
+        if not self.counts:
+            return
+        episode.reward, episode.terminated, episode.truncated = (
+            float(reward),
+            bool(terminated),
+            bool(truncated),
+        )
+        try:
+            happened = self.program.count(obs, self.with_ram(info), episode)
+        except FaultError as fault:
+            raise self._fault_error(fault, obs) from None
+        if any(happened):
+            for name, increase in zip(self.program.counts, happened, strict=True):
+                self.counts[name] += increase
+
+    def spawn(self, env: Any = None) -> "Rules":
+        """A sibling for `env`, another copy of the environment. It shares the solver, but not the memory."""
+        return Rules(*self._recipe, env=env)
+
+    def with_ram(self, info: Any) -> Any:
+        if self._ale is None or (info and "ram" in info):
+            return info
+        return {**(info or {}), "ram": self._ale.getRAM()}
+
+    def dead_end_error(self, decision: Decision, obs: Any) -> StateError:
+        fired = [self.statements[position] for position, _ in decision.fired]
+        culprits = [
+            f"line {rule.line}" if rule.line else rule.text for rule in fired if rule.kind != "advice"
+        ]
+        return StateError(
+            f"{self.program.source.name}: a dead end: every action is forbidden, by {', '.join(culprits[:8])}\n"
+            f"  = note: {self.reasoner.where(self.fluents)}\n"
+            f"  = note: {_describe(obs)}\n"
+            "  = help: add `fallback ACTION.` or `fallback any.` to the rule file, to say what is allowed then"
+        )
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A solver cannot be pickled, so the copy is built from the text. It is tied to no environment."""
+        state = ("episode", "counts", "memory", "_seed", "_rng", "_widths")
+        return Rules, self._recipe, {name: getattr(self, name) for name in state}
+
+    def _draw_widths(self, clouds: CloudRules) -> None:
+        if self._rng is None:
+            # The environment is often given the same seed, and must not share its random numbers.
+            self._rng = np.random.default_rng(None if self._seed is None else [self._seed, 0xC10D])
+        self._widths = clouds.draw_widths(self._rng, _DRAWS_AT_ONCE)
+
+    def _fault_error(self, fault: FaultError, obs: Any) -> StateError:
+        reason, slot = fault.args
+        return StateError(
+            str(Diagnostic(reason, self.program.expressions.code.spans[slot], note=_describe(obs)))
+        )
+
+
+def _forbids(program: Program, without: Sequence[int]) -> set[bool]:
+    """Has True if some statement can forbid, and False if some can advise."""
+    found = set()
+    for position, speaker in enumerate(program.speakers):
+        if position not in without:
+            mentions = speaker.derives("advise", "forbid") if isinstance(speaker, Block) else []
+            found |= {each.predicate == "forbid" for each in mentions} or {speaker.kind == "shield"}
+    return found
+
+
+def _describe(obs: Any) -> str:
+    with np.printoptions(threshold=32, linewidth=10_000, precision=6, suppress=True, legacy="1.25"):
+        text = " ".join(str(obs).split())
+    return f"in the state {text[:400]}{'...' * (len(text) > 400)}"

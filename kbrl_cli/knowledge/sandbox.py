@@ -1,0 +1,57 @@
+"""Runs clingo's parser and grounder in a process of their own, which limits can end."""
+
+import json
+import subprocess
+import sys
+from contextlib import suppress
+from typing import Any
+
+import psutil
+
+from kbrl_cli.errors import RunError
+from kbrl_cli.knowledge import limits, solver
+from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, Span
+
+_REMEDY = "look for a recursion that counts without end, or a rule with many variables or large ranges"
+_TOO_LONG = f"grounding takes too long: the limit is {limits.GROUNDING_SECONDS} seconds"
+_TOO_LARGE = f"grounding needs too much memory: the limit is {limits.GROUNDING_BYTES // 2**20:,} MB"
+
+
+def run(function: str, texts: list[str], blame: Span) -> list[dict[str, Any]]:
+    """For each text, `{"result": ...}` from this function of solver.py, or clingo's `{"messages": ...}`."""
+    job = {"function": function, "texts": texts}
+    request: str | None = json.dumps(
+        job | {"seconds": limits.GROUNDING_SECONDS, "bytes": limits.GROUNDING_BYTES}
+    )
+    pipe = subprocess.PIPE
+    # Not multiprocessing, which a Dask worker may not use. -P keeps this folder off the child's path.
+    command = [sys.executable, "-P", solver.__file__]
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as child:
+        try:
+            while True:
+                try:
+                    output, errors = child.communicate(request, timeout=0.1)
+                    break
+                except subprocess.TimeoutExpired:
+                    request = None
+                    _enforce_limits(child.pid, blame)
+        finally:
+            child.kill()
+    if child.returncode == 0:
+        return json.loads(output)
+    if "MemoryError" in errors or "alloc" in errors:
+        raise LimitError(Diagnostic(_TOO_LARGE, blame, help=_REMEDY))
+    if child.returncode < 0 or "RecursionError" in errors:
+        message = "clingo cannot take this: it is nested too deeply, or past the limits on grounding"
+        raise LimitError(Diagnostic(message, blame, help=_REMEDY))
+    raise RunError(f"clingo could not be run: {errors.strip().rpartition(chr(10))[2]}")
+
+
+def _enforce_limits(pid: int, blame: Span) -> None:
+    """Time is processor time, so that a busy machine does not turn a good file down."""
+    with suppress(psutil.NoSuchProcess):
+        process = psutil.Process(pid)
+        if sum(process.cpu_times()[:2]) > limits.GROUNDING_SECONDS:
+            raise LimitError(Diagnostic(_TOO_LONG, blame, help=_REMEDY))
+        if process.memory_info().rss > limits.GROUNDING_BYTES:
+            raise LimitError(Diagnostic(_TOO_LARGE, blame, help=_REMEDY))

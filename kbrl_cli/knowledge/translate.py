@@ -1,0 +1,84 @@
+"""Writes a checked program as clingo text."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import replace
+
+from kbrl_cli.knowledge.diagnostics import Span
+from kbrl_cli.knowledge.program import Program
+from kbrl_cli.knowledge.terms import ANYTHING, CheckedRule, Comparison, Condition, Pattern, Var, term_text
+
+Line = tuple[str, Span | None]
+"""A line of clingo text, and the statement that it comes from."""
+
+PREDICATES = {"advice": "advise", "shield": "forbid", "derived": "holds"}
+_DEFINED = "#defined holds/1. #defined advise/1. #defined forbid/1. #defined is_action/1."
+
+
+def translate(program: Program, without: Collection[int] = ()) -> list[Line]:
+    """The whole program, but for what it shows and the BC rules at the positions in `without`."""
+    lines: list[Line] = [(_DEFINED, None)]
+    for action, ids in program.actions.items():
+        lines.append((f"is_action({action}).  % id {', '.join(map(str, sorted(ids)))}", None))
+    lines += [(f"#external {atom}.", None) for atom in externals(program)]
+    lines += [(f"holds({fact.pattern}).", None) for fact in program.facts if fact.value.known]
+    for rule in program.rules:
+        if program.positions.get(rule.node) not in without:
+            lines.append(clause(rule, f"{PREDICATES[rule.kind]}({head_of(rule)})", rule.conditions))
+    return lines + [statement for block in program.blocks for statement in block.statements]
+
+
+def traces(program: Program, without: Collection[int] = ()) -> list[Line]:
+    """Rules that say which advice or shield fired, for which action. They change no model."""
+    return [("#defined kbrl_fired/2.", None)] + [
+        clause(rule, f"kbrl_fired({position}, {head_of(rule)})", rule.conditions)
+        for position, rule in enumerate(program.speakers)
+        if isinstance(rule, CheckedRule) and position not in without
+    ]
+
+
+def standalone(program: Program) -> str:
+    """The program as stock clingo runs it."""
+    name = " ".join(program.source.name.split())
+    lines = [
+        f"% {name} for {program.world.name}. Add a state's true fluents as facts, `holds(...).`, and run",
+        "%   clingo --enum-mode=brave --opt-mode=optN --quiet=1 0 FILE",
+        "% An action is advised if the answer has its `advise`, and no `forbid` covers its id.",
+        *(text + (f"  % line {span.line}" if span else "") for text, span in translate(program)),
+        "#show advise/1. #show forbid/1.",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def externals(program: Program) -> list[str]:
+    return [f"holds({each.pattern})" for each in program.observed]
+
+
+def head_of(rule: CheckedRule) -> Pattern:
+    """The head, with a variable of its own for each `_`."""
+    args = tuple(Var(f"_Any{at}") if arg == ANYTHING else arg for at, arg in enumerate(rule.head.args))
+    return replace(rule.head, args=args)
+
+
+def clause(rule: CheckedRule, head: str, conditions: Iterable[Condition]) -> Line:
+    """`head :- conditions`, with the variables ranging as they do in `rule`."""
+    body = [literal(condition) for condition in conditions]
+    if rule.kind != "derived" and not rule.head.is_ground:
+        body.append(f"is_action({head_of(rule)})")
+    for variable, values in rule.ranges:
+        choices = f"{values[0]}..{values[-1]}" if isinstance(values, range) else ";".join(map(str, values))
+        body.append(f"{variable} = ({choices})")
+    return f"{head} :- {', '.join(body)}." if body else f"{head}.", rule.node.span
+
+
+def literal(condition: Condition) -> str:
+    claim, sign = condition.claim, "not " * condition.negated
+    if isinstance(claim, bool):
+        return f"{sign}#{str(claim).lower()}"
+    if isinstance(claim, Comparison):
+        first, *rest = map(term_text, claim.operands)
+        operators = [operator.replace("==", "=") for operator in claim.operators]
+        return sign + first + "".join(f" {op} {term}" for op, term in zip(operators, rest, strict=True))
+    # A default holds unless contradicted. An observed one with variables also has to give them values.
+    if condition.in_default and not condition.negated and not (condition.observed and condition.variables):
+        sign = "not not "
+    return f"{sign}holds({claim})"
