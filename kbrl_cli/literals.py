@@ -1,7 +1,7 @@
 """Values as people type them on a command line. They are parsed, never evaluated."""
 
 import ast
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -29,7 +29,7 @@ def literal(text: str) -> Any:
     try:
         return _value(ast.parse(text.strip(), mode="eval").body)
     except (SyntaxError, ValueError, TypeError, RecursionError, MemoryError):
-        if any(mark in text for mark in "()[]{}'\""):
+        if _has_brackets_or_quotes(text):
             raise UserError(
                 f"`{text}` is not a literal: write a number, a word, 'text', [a, list] or dict(key=value), "
                 "and put quotes around a value that holds spaces"
@@ -37,16 +37,27 @@ def literal(text: str) -> Any:
         return text
 
 
-def pairs(items: Iterable[str], flag: str) -> dict[str, Any]:
+def alternatives(text: str) -> list[Any]:
+    """Literals between commas: `0.9,0.99`, `4x4,8x8` or `[64],[64,64]`."""
+    if _has_brackets_or_quotes(text):
+        return list(literal(f"[{text}]"))
+    return [literal(word) for word in text.split(",") if word]
+
+
+def _has_brackets_or_quotes(text: str) -> bool:
+    return any(mark in text for mark in "()[]{}'\"")
+
+
+def pairs(items: Iterable[str], flag: str, read: Callable[[str], Any] = literal) -> dict[str, Any]:
     """`["gamma:0.9", "net_arch:[64,64]"]` as a dictionary. `flag` names the option in messages."""
     result: dict[str, Any] = {}
     for item in items:
         key, colon, text = item.partition(":")
-        if not (key.isidentifier() and colon and text):
+        if not (key.replace(".", "_").isidentifier() and colon and text):
             raise UserError(f"{flag} takes key:value pairs such as gamma:0.9, not `{item}`")
         if key in result:
             raise UserError(f"{flag} gives `{key}` twice")
-        result[key] = literal(text)
+        result[key] = read(text)
     return result
 
 

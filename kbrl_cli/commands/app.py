@@ -3,6 +3,7 @@
 import signal
 from contextlib import nullcontext
 from importlib import import_module
+from types import FrameType
 from typing import Annotated, Any
 
 import typer
@@ -14,7 +15,10 @@ from kbrl_cli.errors import RunError, UserError
 # Each is the function of that name in the module of that name, in the order that --help shows.
 COMMANDS: list[str] = [
     "train",
+    "sweep",
     "report",
+    "eval",
+    "list",
 ]
 
 
@@ -68,7 +72,12 @@ for _name in COMMANDS:
     app.command(_name, cls=_Command)(getattr(import_module(f"kbrl_cli.commands.{_name}"), _name))
 
 
+def _as_ctrl_c(_signal: int, frame: FrameType | None) -> None:
+    handler = signal.getsignal(signal.SIGINT)
+    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
+
+
 def main() -> None:
-    # A batch system ends a job with SIGTERM, which should leave a checkpoint as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    # A batch system ends a job with SIGTERM, which should leave a checkpoint too.
+    signal.signal(signal.SIGTERM, _as_ctrl_c)
     app(prog_name="kbrl")

@@ -36,7 +36,7 @@ def _number(metavar: str, help: str) -> Any:
     return Annotated[float | None, typer.Option(metavar=metavar, help=help)]
 
 
-def _several(*flags: str, metavar: str, help: str) -> Any:
+def several(*flags: str, metavar: str, help: str) -> Any:
     return Annotated[list[str] | None, typer.Option(*flags, metavar=f"{metavar} ...", help=help)]
 
 
@@ -62,10 +62,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on sta
 # The fields of EnvConfig but `env`.
 ENV_OPTIONS: dict[str, Any] = {
     "obs": _text("KIND", "On Atari: objects, pixels or ram."),
-    "env_kwargs": _several(metavar="KEY:VALUE", help="Arguments for the environment's constructor."),
-    "env_wrapper": _several(metavar="MODULE:CLASS", help="Gymnasium wrappers, innermost first."),
-    "obs_keys": _several(metavar="KEY", help="The keys of a Dict observation that the network sees."),
-    "gym_packages": _several(metavar="MODULE", help="Modules to import so that they register environments."),
+    "env_kwargs": several(metavar="KEY:VALUE", help="Arguments for the environment's constructor."),
+    "env_wrapper": several(metavar="MODULE:CLASS", help="Gymnasium wrappers, innermost first."),
+    "obs_keys": several(metavar="KEY", help="The keys of a Dict observation that the network sees."),
+    "gym_packages": several(metavar="MODULE", help="Modules to import so that they register environments."),
     "max_episode_steps": Annotated[int | None, whole(help="Cut episodes off after this many steps.")],
 }
 
@@ -78,11 +78,14 @@ TRAINING_OPTIONS: dict[str, Any] = {
     "steps": Annotated[
         int | None, whole("-n", "--steps", "--n-timesteps", help="Steps to train for; 1e5 is fine.")
     ],
-    "hyperparams": _several(
+    "hyperparams": several(
         "--hyperparams", "-params", metavar="KEY:VALUE", help="Learner settings: SB3's names, and n_envs."
     ),
     "eval_freq": Annotated[int | None, whole(help="Steps between evaluations.")],
+    "eval_unit": _text("UNIT", "What --eval-freq counts: steps (the default) or episodes."),
     "eval_episodes": Annotated[int | None, whole(help="Episodes in each evaluation.")],
+    "final_episodes": Annotated[int | None, whole(help="Episodes in the last evaluation.")],
+    "max_episodes": Annotated[int | None, whole(help="End after this many training episodes.")],
     "goal": _number("RETURN", "The return that counts as solving the task."),
     "stop_at_goal": Annotated[bool | None, typer.Option("--stop-at-goal", help="End on reaching the goal.")],
     "shield_mode": _text("MODE", "mask (the default), or replace a forbidden choice as KB-DRL does."),
@@ -90,6 +93,7 @@ TRAINING_OPTIONS: dict[str, Any] = {
     "decay": _number("FACTOR", "See --p0."),
     "decay_steps": Annotated[int | None, whole(help="See --p0.")],
     "device": _text("DEVICE", "auto, cpu or cuda."),
+    "threads": Annotated[int | None, whole(help="PyTorch threads in a run; 1 by default.")],
     "compile": Annotated[
         bool | None, typer.Option("--compile/--no-compile", help="Compile the update (the default).")
     ],

@@ -37,7 +37,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[object]], title: 
     screen = console()
     if title:
         screen.print(title, style="bold", soft_wrap=True)
-    screen.print(table)
+    with screen.capture() as drawn:
+        screen.print(table)
+    for line in drawn.get().splitlines():
+        print(line.rstrip())
 
 
 def print_fields(fields: Mapping[str, object], title: str | None = None) -> None:

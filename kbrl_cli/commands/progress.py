@@ -3,8 +3,9 @@
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from datetime import timedelta
+from pathlib import Path
 
 from kbrl_cli.commands import output
 
@@ -31,11 +32,18 @@ class TimeLeft:
 
 
 @contextmanager
-def progress() -> Iterator[Show]:
-    if not sys.stderr.isatty():
-        yield _lines()
-        return
+def progress(folder: Path) -> Iterator[Show]:
+    """Show the progress of work that is kept in `folder`."""
+    try:
+        with _bar() if sys.stderr.isatty() else nullcontext(_lines()) as show:
+            yield show
+    except KeyboardInterrupt as interrupt:
+        interrupt.add_note(f"The same command resumes from {folder}")
+        raise
 
+
+@contextmanager
+def _bar() -> Iterator[Show]:
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn
 
     columns = BarColumn(bar_width=20), TaskProgressColumn(), TextColumn("{task.description}", markup=False)

@@ -43,14 +43,10 @@ def train(
 
     settings = resolve(env=env, algo=algo, rules=rules, method=method, seed=seed, **options)
     folder = out or default_folder(settings)
-    with claim(folder, settings), progress() as show:
+    with claim(folder, settings), progress(folder) as show:
         from kbrl_cli.runs.run import execute
 
-        try:
-            summary = execute(settings, folder, lambda now: show(now.step / now.total, _status(now)))
-        except KeyboardInterrupt as interrupt:
-            interrupt.add_note(f"The same command resumes the run in {folder}")
-            raise
+        summary = execute(settings, folder, lambda now: show(now.step / now.total, _status(now)))
     if as_json:
         output.print_json({**summary, "folder": folder})
     else:

@@ -49,6 +49,13 @@ def read_json(path: Path) -> dict[str, Any]:
     return content
 
 
+def read_versioned(path: Path) -> dict[str, Any]:
+    content = read_json(path)
+    if content.get("format") != FORMAT_VERSION:
+        raise UserError(f"{path} has format {content.get('format')!r}, and this kbrl reads {FORMAT_VERSION}")
+    return content
+
+
 def contents(folder: Path) -> list[Path]:
     """What a folder holds, without its lock, unfinished writes and other hidden files."""
     return sorted(path for path in folder.iterdir() if not path.name.startswith("."))
@@ -78,21 +85,21 @@ def locked(folder: Path, marker: str) -> Iterator[None]:
 def _refuse_foreign(folder: Path, marker: str) -> None:
     if contents(folder) and not (folder / marker).exists():
         raise UserError(f"{folder} holds other files, and no {marker}: give an empty or new folder as --out")
-    for path in folder.iterdir():
+    for path in folder.rglob("*"):
         # Someone else's folder could otherwise point a write at any file of ours.
         if path.is_symlink():
             raise UserError(f"{path} is a symbolic link, and kbrl does not write through one: remove it")
 
 
 @contextmanager
-def claim(folder: Path, settings: "RunSettings") -> Iterator[None]:
+def claim(folder: Path, settings: "RunSettings", command: list[str] | None = None) -> Iterator[None]:
     """Hold `folder` for the run with these settings, new or resumed."""
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     with locked(folder, CONFIG):
         if (folder / CONFIG).exists():
             refuse_other_settings(folder, settings)
         else:
-            config = {"settings": settings.model_dump(mode="json"), "command": sys.argv}
+            config = {"settings": settings.model_dump(mode="json"), "command": command or sys.argv}
             write_json(folder / CONFIG, {"format": FORMAT_VERSION, **config, "versions": _versions()})
         if settings.rules_text is not None and not (folder / RULES).exists():
             write_text(folder / RULES, settings.rules_text)
@@ -114,19 +121,20 @@ def _remove_unstarted(made: list[Path]) -> None:
 
 
 def refuse_other_settings(folder: Path, settings: "RunSettings") -> None:
-    differences = _differences(identity(read_settings(folder)), identity(settings))
-    if differences:
-        raise UserError(
-            f"{folder} holds a run with other settings ({'; '.join(differences)}): give another --out"
-        )
+    if found := differences(identity(read_settings(folder)), identity(settings)):
+        raise other_settings(folder, found)
 
 
-def _differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
+def other_settings(folder: Path, found: list[str]) -> UserError:
+    return UserError(f"{folder} was made with other settings ({'; '.join(found[:3])}): give another --out")
+
+
+def differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
     found = []
-    for key in sorted(there.keys() | here.keys()):
+    for key in there | here:
         old, new = there.get(key), here.get(key)
         if isinstance(old, dict) and isinstance(new, dict):
-            found += _differences(old, new)
+            found += differences(old, new)
         elif old != new:
             brief = len(f"{old!r}{new!r}") < 60
             found.append(f"{key} is {old!r} there and {new!r} here" if brief else f"{key} differs")
@@ -134,8 +142,10 @@ def _differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
 
 
 def identity(settings: "RunSettings") -> dict[str, Any]:
-    """The settings that decide a run's results."""
-    return settings.model_dump(mode="json", exclude={"tensorboard_log"})
+    """The settings that decide a run's results. Of a rule file these are its name and text, not its place."""
+    return settings.model_dump(mode="json", exclude={"tensorboard_log"}) | {
+        "rules": Path(settings.rules).name
+    }
 
 
 def digest(content: Any) -> str:
@@ -147,11 +157,24 @@ def slug(*words: str) -> str:
     return "-".join(re.sub(r"[^a-z0-9]+", "-", word.lower()).strip("-")[-30:] or "x" for word in words)
 
 
-def run_name(settings: "RunSettings") -> str:
-    """The same for the same settings, and different for any others."""
+def arm_name(settings: "RunSettings") -> str:
+    """The same for settings that differ only in their seed, and different for any others."""
     knowledge = () if settings.method == "none" else (Path(settings.rules).stem, settings.method)
-    words = slug(settings.env, settings.algo, *knowledge, f"seed{settings.seed}")
-    return f"{words}-{digest(identity(settings))}"
+    return f"{slug(settings.env, settings.algo, *knowledge)}-{digest(identity(settings) | {'seed': None})}"
+
+
+def seeded_name(arm: str, seed: int) -> str:
+    return f"{arm}-seed{seed}"
+
+
+def split_seeded_name(name: str) -> tuple[str, int] | None:
+    """The arm and seed, if `seeded_name` made this name."""
+    match = re.fullmatch(r"(.+)-seed([0-9]+)", name)
+    return (match[1], int(match[2])) if match else None
+
+
+def run_name(settings: "RunSettings") -> str:
+    return seeded_name(arm_name(settings), settings.seed)
 
 
 def default_folder(settings: "RunSettings") -> Path:
@@ -168,11 +191,8 @@ def read_settings(folder: Path) -> "RunSettings":
     if not path.is_file():
         reason = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
         raise UserError(f"{folder} is not a run's folder: {reason}")
-    config = read_json(path)
-    if config.get("format") != FORMAT_VERSION:
-        raise UserError(f"{path} has format {config.get('format')!r}, and this kbrl reads {FORMAT_VERSION}")
     try:
-        return RunSettings.model_validate(config.get("settings"))
+        return RunSettings.model_validate(read_versioned(path).get("settings"))
     except ValidationError as error:
         first = error.errors()[0]
         place = ".".join(map(str, ("settings", *first["loc"])))

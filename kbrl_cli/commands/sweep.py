@@ -1,0 +1,122 @@
+"""`kbrl sweep`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kbrl_cli import literals
+from kbrl_cli.commands import output
+from kbrl_cli.commands.options import (
+    ENV_OPTIONS,
+    PYTHON_RULE_OPTIONS,
+    TRAINING_OPTIONS,
+    Json,
+    Out,
+    comma_list,
+    several,
+    takes,
+    whole,
+)
+from kbrl_cli.commands.progress import progress
+from kbrl_cli.errors import RunError
+
+if TYPE_CHECKING:
+    from kbrl_cli.runs.sweep.driver import Outcome
+    from kbrl_cli.runs.sweep.plan import Arm
+    from kbrl_cli.runs.sweep.tracker import SweepProgress
+
+GRID_OPTIONS = {
+    "env": several(metavar="ENV,", help="Environments."),
+    "algo": several(metavar="LEARNER,", help="Learners; dqn by default."),
+    "rules": several(metavar="FILE,", help="Rule files; `none` is the baseline."),
+    "method": several(metavar="METHOD,", help="What advice does; teach by default."),
+    "seeds": several("--seeds", "--seed", metavar="0-9,", help="Seeds and ranges of seeds; 0-4 by default."),
+}
+
+
+@takes(GRID_OPTIONS, TRAINING_OPTIONS, ENV_OPTIONS, PYTHON_RULE_OPTIONS)
+def sweep(
+    file: Annotated[
+        Path | None, typer.Argument(metavar="[EXPERIMENT.toml]", help="Flags take the place of its values.")
+    ] = None,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY:A,B ...", help="Settings to sweep: gamma:0.9,0.99.")
+    ] = None,
+    ablate: Annotated[bool, typer.Option("--ablate", help="Also run without each rule in turn.")] = False,
+    jobs: Annotated[int | None, whole("--jobs", "-j", help="Runs at once; by default one a core.")] = None,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and start none.")] = False,
+    out: Out = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Train every combination over seeds, and report. The same command again resumes it."""
+    from kbrl_cli.runs.sweep.driver import default_folder
+    from kbrl_cli.runs.sweep.experiment import Experiment, parse_experiment, read_experiment
+    from kbrl_cli.runs.sweep.plan import plan
+
+    options |= {name: _split(options[name]) for name in (*GRID_OPTIONS, "obs") if name in options}
+    options["vary"] = literals.pairs(vary or [], "--vary", literals.alternatives)
+    flags = parse_experiment({**options, "ablate": ablate})
+    arms = plan(read_experiment(file) if file else Experiment(), flags)
+    folder = out or default_folder(arms, file.stem if file else None)
+    if dry_run:
+        _list_runs(arms, folder, as_json)
+    else:
+        _report(run_with_progress(arms, folder, jobs, scheduler), folder, as_json)
+
+
+def run_with_progress(arms: "list[Arm]", folder: Path, jobs: int | None, scheduler: str | None) -> "Outcome":
+    from kbrl_cli.runs.sweep.driver import machines, run_sweep
+
+    with machines(jobs, scheduler) as where, progress(folder) as show:
+        return run_sweep(arms, folder, where, lambda now: show(now.share, _status(now)))
+
+
+def _split(given: str | list[str]) -> list[str]:
+    items = [given] if isinstance(given, str) else given
+    return [word for item in items for word in ([item] if Path(item).is_file() else comma_list(item))]
+
+
+def _status(now: "SweepProgress") -> str:
+    return f"{now.done:,} of {now.total:,} runs done" + (f", {now.failed:,} failed" if now.failed else "")
+
+
+def _list_runs(arms: "list[Arm]", folder: Path, as_json: bool) -> None:
+    from kbrl_cli.runs.sweep.driver import is_done, refuse_other_sweep
+    from kbrl_cli.runs.sweep.plan import runs_of
+
+    refuse_other_sweep(folder, arms)
+    rows = [
+        run.arm.labels
+        | {"seed": run.seed, "steps": run.arm.settings.steps, "folder": run.name}
+        | {"status": "done" if is_done(folder, run) else "pending"}
+        for run in runs_of(arms)
+    ]
+    if as_json:
+        output.print_json({"folder": folder, "runs": rows})
+        return
+    columns = [name for name in rows[0] if name != "folder" and any(row[name] != "" for row in rows)]
+    title = f"{len(rows):,} runs in {len(arms):,} arms, to be kept in {folder}"
+    output.print_table(columns, ([row[name] for name in columns] for row in rows), title)
+
+
+def _report(outcome: "Outcome", folder: Path, as_json: bool) -> None:
+    from kbrl_cli.commands.report import show
+    from kbrl_cli.reports.report import write_report
+
+    if outcome.skipped:
+        output.note(f"note: {outcome.skipped:,} of {outcome.runs:,} runs were already done")
+    done = outcome.runs - len(outcome.errors)
+    report = write_report(folder) if done else None
+    if as_json:
+        counts = {"runs": outcome.runs, "done": done, "failed": len(outcome.errors)}
+        output.print_json({**(report.as_json() if report else {}), "folder": folder, **counts})
+    elif report:
+        show(report)
+    if outcome.errors:
+        raise RunError(
+            f"{len(outcome.errors):,} of {outcome.runs:,} runs failed, and {folder / 'results.csv'} has the "
+            "causes. The same command tries them again."
+        )
