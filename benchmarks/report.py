@@ -11,9 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from kbrl_cli.reports.results import write_results
-
-write_run = runpy.run_path(str(Path(__file__).parents[1] / "tests/reports/simulated.py"))["write_run"]
+SIMULATED = runpy.run_path(str(Path(__file__).parents[1] / "tests/reports/simulated.py"))
 ENVS = ("cartpole", "cartpole-v2", "gridworld", "pong", "breakout")
 ALGOS = ("dqn", "double-dqn", "dueling-dqn", "qrdqn", "a2c", "ppo", "discrete-sac")
 METHODS = {"none": 7000, "teach": 1500, "override": 4000, "mask": 5000, "explore": 7000}
@@ -25,7 +23,7 @@ def main(runs: int = 2000) -> None:
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         planned = [
-            write_run(
+            SIMULATED["write_run"](
                 folder,
                 seed,
                 METHODS[method] * rng.lognormal(0, 0.3),
@@ -36,7 +34,7 @@ def main(runs: int = 2000) -> None:
             )
             for seed, env, algo, method in plan
         ]
-        write_results(folder, planned)
+        SIMULATED["write_sweep"](folder, planned)
         start = time.perf_counter()
         subprocess.run(
             [sys.executable, "-m", "kbrl_cli", "report", name], check=True, stdout=subprocess.DEVNULL

@@ -121,6 +121,15 @@ def _settings(variant: str) -> frozenset[str]:
     return frozenset(filter(None, re.split(r", (?=[\w.]+=)", variant)))
 
 
+def _baseline(own: frozenset[str], baselines: list[tuple[frozenset[str], Arm]]) -> Arm | None:
+    """The one that shares most settings and has no other. It lacks those, like p0, that need rules."""
+    if fitting := [(settings, arm) for settings, arm in baselines if settings <= own]:
+        return max(fitting, key=lambda pair: len(pair[0]))[1]
+    # An experiment may give each arm a label of its own, which parts no arm from its only baseline.
+    labelled = [arm for settings, arm in baselines if all(pair.startswith("arm=") for pair in settings - own)]
+    return labelled[0] if len(labelled) == 1 else None
+
+
 def _link(arms: dict[ArmKey, Arm]) -> None:
     baselines = defaultdict(list)
     for key, arm in arms.items():
@@ -130,10 +139,7 @@ def _link(arms: dict[ArmKey, Arm]) -> None:
     families = defaultdict(list)
     for key, arm in arms.items():
         if key.method != "none":
-            # A setting such as p0 means nothing without rules, so the baseline may lack it.
-            own = _settings(key.variant)
-            fitting = [(settings, other) for settings, other in baselines[key.task] if settings <= own]
-            arm.baseline = max(fitting, key=lambda pair: len(pair[0]))[1] if fitting else None
+            arm.baseline = _baseline(_settings(key.variant), baselines[key.task])
         if key.without:
             arm.whole = arms.get(key._replace(without=""))
         families[key.task, (arm.baseline or arm).key.variant].append(arm)

@@ -49,6 +49,7 @@ def arm_figures(arm: Arm) -> Figures:
 
 def comparison_figures(comparison: Comparison) -> Figures:
     return {
+        "against": comparison.reference.label,
         **_estimate("speedup", comparison.speedup),
         "speedup_bound": comparison.speedup_bound,
         **_estimate("final_gain", comparison.final_gain),

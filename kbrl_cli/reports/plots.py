@@ -65,7 +65,7 @@ def learning_curves(arms: Sequence[Arm]) -> Figure | None:
     figure = Figure()
     axes = figure.add_subplot(title=_clip(str(arms[0].key.task)), xlabel="training steps")
     axes.set_ylabel(f"return with advice off (mean, {CONFIDENCE:.0%} band)")
-    alone = defaultdict(list)
+    alone: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for arm, colour in _coloured(arms):
         _draw_mean(axes, arm.history.returns, arm, colour)
         if arm.history.finals["rules"] and not arm.whole:

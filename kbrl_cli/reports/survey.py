@@ -1,4 +1,4 @@
-"""Which runs a folder holds: those that its results.csv lists, and any others found in it."""
+"""Which runs a folder holds: those that its sweep planned, and any others found in it."""
 
 import json
 import zlib
@@ -27,6 +27,9 @@ def survey(folder: Path, notes: list[str]) -> list[Result]:
     except UserError as error:
         raise UserError(f"{error}. Move it away to have it rebuilt from the runs' folders") from None
     found = {path.parent.relative_to(folder).as_posix() for path in _configs(folder)}
+    if found and not (folder / "sweep.json").exists():
+        # No plan stands behind the table, and its runs may since have been deleted or replaced.
+        results = {}
     if found - results.keys():
         results |= _from_settings(folder, sorted(found), results, notes)
     if not results:

@@ -8,7 +8,7 @@ from kbrl_cli.reports.comparison import Comparison
 from kbrl_cli.reports.figures import COUNT_PREFIX, OTHER_MODES, Figures, comparison_figures, identity
 
 MISSING = "-"
-_WORDS = {"env", "obs", "algo", "arm", "rule", "verdict"}
+_WORDS = {"env", "obs", "algo", "arm", "against", "rule", "verdict"}
 
 
 @dataclass(frozen=True)
@@ -73,8 +73,12 @@ def details(figures: Mapping[Arm, Figures]) -> list[Table]:
     tables = [
         _table("Learning", (_learning(arm, row) for arm, row in figures.items())),
         _table(
-            "Against no rules",
-            ({"arm": arm.label} | _gains(row) for arm, row in figures.items() if "verdict" in row),
+            "Against the baseline",
+            (
+                {"arm": arm.label, "against": row["against"]} | _gains(row)
+                for arm, row in figures.items()
+                if "verdict" in row
+            ),
         ),
         _table("In training, mean of a run", (_incidents(arm, row) for arm, row in figures.items())),
     ]

@@ -4,11 +4,19 @@ from pathlib import Path
 
 import pytest
 
+SIMULATED = runpy.run_path(str(Path(__file__).with_name("simulated.py")))
+
 
 @pytest.fixture
 def run(tmp_path):
     """`simulated.write_run`, into the test's folder."""
-    return partial(runpy.run_path(str(Path(__file__).with_name("simulated.py")))["write_run"], tmp_path)
+    return partial(SIMULATED["write_run"], tmp_path)
+
+
+@pytest.fixture
+def sweep(tmp_path):
+    """Makes the test's folder the sweep of the planned runs."""
+    return partial(SIMULATED["write_sweep"], tmp_path)
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ import json
 import numpy as np
 
 from kbrl_cli.reports.csvtext import guard
+from kbrl_cli.reports.results import write_results
 
 RULES = ("move(left) if leaning(left).", "-move(right) if at(rightest).")
 
@@ -13,6 +14,11 @@ RULES = ("move(left) if leaning(left).", "-move(right) if at(rightest).")
 def _write_csv(path, header, rows):
     with path.open("w", newline="", encoding="utf-8") as file:
         csv.writer(file).writerows([header.split(","), *rows])
+
+
+def write_sweep(folder, planned):
+    (folder / "sweep.json").touch()
+    return write_results(folder, planned)
 
 
 def write_run(

@@ -5,8 +5,8 @@ import shutil
 import pytest
 
 from kbrl_cli.errors import UserError
-from kbrl_cli.reports.report import build_report
-from kbrl_cli.reports.results import read_results, write_results
+from kbrl_cli.reports.report import build_report, write_report
+from kbrl_cli.reports.results import read_results
 
 SLOW, FAST = [6000, 7000, 8000, 8500, 9000], [1000, 1500, 2000, 2250, 2500]
 
@@ -19,8 +19,8 @@ def notes(folder):
     return "\n".join(build_report(folder).notes)
 
 
-def test_speedup_is_the_ratio_of_medians(tmp_path, arm):
-    write_results(tmp_path, arm(SLOW, "none") + arm(FAST) + arm([9500] * 5, "mask") + arm(SLOW, "override"))
+def test_speedup_is_the_ratio_of_medians(tmp_path, sweep, arm):
+    sweep(arm(SLOW, "none") + arm(FAST) + arm([9500] * 5, "mask") + arm(SLOW, "override"))
     found = figures(tmp_path)
     teach = found["cartpole.bc (teach)"]
     assert (teach["speedup"], teach["verdict"], teach["probability_of_improvement"]) == (4, "helps", 1)
@@ -75,30 +75,30 @@ def test_too_few_seeds_cannot_tell(tmp_path, arm, seeds):
     assert "too few finished seeds" in notes(tmp_path)
 
 
-def test_failed_and_unfinished_runs_are_shown_and_make_a_verdict_provisional(tmp_path, arm, run):
+def test_failed_and_unfinished_runs_are_shown_and_make_a_verdict_provisional(tmp_path, sweep, arm, run):
     planned = arm(SLOW, "none") + arm(FAST)
     planned.append(run(5, 1000, rules="cartpole.bc", method="teach", finished=False))
     planned.append(planned[-1] | {"seed": 6, "folder": "never-made", "error": "out of memory\nat step 3"})
-    table = write_results(tmp_path, planned)
+    table = sweep(planned)
     assert list(table["status"]) == ["done"] * 10 + ["pending", "failed"]
     row = build_report(tmp_path).headline[0].rows[1]
     assert (row[1], row[-1]) == ("5 of 7", "helps (provisional)")
     assert "out of memory" in notes(tmp_path) and "1 of 12 runs have not finished" in notes(tmp_path)
 
 
-def test_a_stale_table_is_brought_up_to_date(tmp_path, arm):
+def test_a_stale_table_is_brought_up_to_date(tmp_path, sweep, arm):
     planned = arm(SLOW, "none")
     summary = tmp_path / planned[0]["folder"] / "summary.json"
     summary.rename(tmp_path / "aside")
-    write_results(tmp_path, planned)
+    sweep(planned)
     (tmp_path / "aside").rename(summary)
     arm(FAST)
     assert [row["done"] for row in figures(tmp_path).values()] == [5, 5]
 
 
-def test_results_csv_alone_gives_the_verdict(tmp_path, arm):
+def test_results_csv_alone_gives_the_verdict(tmp_path, sweep, arm):
     planned = arm(SLOW, "none") + arm(FAST, counts={"fell": 3})
-    write_results(tmp_path, planned)
+    sweep(planned)
     for each in planned:
         shutil.rmtree(tmp_path / each["folder"])
     teach = figures(tmp_path)["cartpole.bc (teach)"]
@@ -116,15 +116,32 @@ def test_runs_made_one_by_one_are_told_apart_by_their_settings(tmp_path, arm):
     assert len(found) == 6
 
 
+def test_without_a_sweep_a_deleted_run_leaves_the_table(tmp_path, arm):
+    first = arm(FAST)[0]
+    write_report(tmp_path)
+    shutil.rmtree(tmp_path / first["folder"])
+    assert sorted(run.seed for run in write_report(tmp_path).results) == [1, 2, 3, 4]
+
+
+def test_labelled_arms_find_their_only_baseline(tmp_path, sweep, arm):
+    planned = arm(SLOW, "none", variant="arm=plain, gamma=0.9") + arm(
+        FAST, "none", variant="arm=plain, gamma=1"
+    )
+    sweep(planned + arm(FAST, variant="arm=ours, gamma=0.9") + arm(FAST, variant="arm=ours, gamma=0.5"))
+    found = figures(tmp_path)
+    assert found["cartpole.bc (teach), arm=ours, gamma=0.9"]["against"] == "no rules, arm=plain, gamma=0.9"
+    assert "verdict" not in found["cartpole.bc (teach), arm=ours, gamma=0.5"]
+
+
 def test_a_copied_run_is_not_another_seed(tmp_path, arm):
     shutil.copytree(tmp_path / arm(FAST)[0]["folder"], tmp_path / "z-copy")
     assert figures(tmp_path)["cartpole.bc (teach)"]["done"] == 5
     assert "z-copy repeats" in notes(tmp_path)
 
 
-def test_an_ablation_ranks_the_useful_rule_first(tmp_path, arm):
+def test_an_ablation_ranks_the_useful_rule_first(tmp_path, sweep, arm):
     planned = arm(FAST) + arm(FAST, without="line 1: idle") + arm(SLOW, without="line 2: useful")
-    write_results(tmp_path, planned + arm([step * 2 for step in FAST], without="line 3: fair"))
+    sweep(planned + arm([step * 2 for step in FAST], without="line 3: fair"))
     ranking = build_report(tmp_path).as_json()["ranking"]
     assert [(row["without"], row["speedup"]) for row in ranking] == [
         ("line 2: useful", 4),
@@ -143,8 +160,8 @@ def test_one_damaged_file_is_named_and_spoils_no_other_run(tmp_path, arm, name, 
     assert any(name in note for note in report.notes)
 
 
-def test_a_table_saved_again_by_a_spreadsheet_reads_the_same(tmp_path, arm):
-    write_results(tmp_path, arm(FAST, variant="=1+1", counts={"fell": 2}))
+def test_a_table_saved_again_by_a_spreadsheet_reads_the_same(tmp_path, sweep, arm):
+    sweep(arm(FAST, variant="=1+1", counts={"fell": 2}))
     clean, path = read_results(tmp_path), tmp_path / "results.csv"
     text = path.read_text().replace("True", "TRUE") + ",,,\n\n"
     path.write_text(text, encoding="utf-8-sig", newline="\r\n")

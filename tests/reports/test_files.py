@@ -18,7 +18,6 @@ from kbrl_cli.reports import plots
 from kbrl_cli.reports.csvtext import guard, unguard
 from kbrl_cli.reports.markup import latex_text
 from kbrl_cli.reports.report import build_report, write_report
-from kbrl_cli.reports.results import write_results
 
 AWKWARD = r"=<b>[red]a_b|$\x$ 100% &amp; {{7*7}} *规则*.bc"
 
@@ -44,8 +43,8 @@ def test_a_guarded_cell_is_no_formula_and_reads_back(text):
     assert unguard(guard(text)) == text
 
 
-def test_users_text_stays_text_everywhere(tmp_path, arm):
-    write_results(tmp_path, arm([8000], "none") + arm([2000], rules=AWKWARD, texts=[AWKWARD + "\x1b[2J"]))
+def test_users_text_stays_text_everywhere(tmp_path, sweep, arm):
+    sweep(arm([8000], "none") + arm([2000], rules=AWKWARD, texts=[AWKWARD + "\x1b[2J"]))
     printed = CliRunner().invoke(app, ["report", str(tmp_path)])
     assert printed.exit_code == 0 and AWKWARD in printed.output
 
@@ -112,9 +111,9 @@ def test_one_run_is_reported_in_its_own_folder(tmp_path, arm, finished):
     assert (folder / "report/curves.pdf").exists()
 
 
-def test_a_sweep_in_which_nothing_has_run(tmp_path):
+def test_a_sweep_in_which_nothing_has_run(tmp_path, sweep):
     run = {"env": "e", "algo": "a", "rules": "r", "method": "teach", "seed": 0, "folder": "x", "error": "no"}
-    write_results(tmp_path, [run])
+    sweep([run])
     assert write_report(tmp_path).headline[0].rows == [["r (teach)", "0 of 1"]]
 
 
