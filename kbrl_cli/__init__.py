@@ -10,11 +10,12 @@ _HOMES = {
     "load_rules": "kbrl_cli.envs.rulebook",
     "KnowledgeOverride": "kbrl_cli.injection.wrapper",
     "KnowledgeMaskCallback": "kbrl_cli.injection.callback",
+    "ShieldedPolicy": "kbrl_cli.injection.callback",
     "train": "kbrl_cli.runs.api",
     "load_agent": "kbrl_cli.runs.agent",
 }
 
-__all__ = ["KnowledgeMaskCallback", "KnowledgeOverride", "load_agent", "load_rules", "train"]
+__all__ = ["KnowledgeMaskCallback", "KnowledgeOverride", "ShieldedPolicy", "load_agent", "load_rules", "train"]
 
 
 def __getattr__(name: str) -> Any:
