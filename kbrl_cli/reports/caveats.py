@@ -11,7 +11,7 @@ METHOD = (
     f"Returns are the agent's own, with advice off. Brackets hold {CONFIDENCE:.0%} bootstrap intervals over "
     "seeds. Steps to goal is a median, and speed-up is the baseline's median over the arm's. A verdict is a "
     f"two-sided Mann-Whitney permutation test at the {LEVEL:.0%} level, of steps to goal and, for runs that "
-    'never reach it, of the area under the curve. "Cannot tell" means with this many seeds.'
+    "never reach it, of the area under the curve. Where it cannot tell, more seeds may."
 )
 _CAUSES_SHOWN = 5
 

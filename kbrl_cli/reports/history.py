@@ -91,7 +91,7 @@ def _curves(steps: np.ndarray, values: np.ndarray) -> list[Curve]:
 
 
 def _rule_histories(rows: pd.DataFrame) -> list[RuleHistory]:
-    rows = rows[np.isfinite(rows[["step", "rule", *_TALLIES]]).all(axis=1)]
+    rows = rows.replace([np.inf, -np.inf], np.nan).dropna(subset=["step", "rule", *_TALLIES])
     # Every so many of the recorded steps, counted back from the last, so that no interval is empty.
     recorded = np.unique(rows["step"])
     ends = recorded[:: -(len(recorded) // _RULE_INTERVALS + 1)][::-1]

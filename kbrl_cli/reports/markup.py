@@ -44,20 +44,21 @@ def markdown_table(table: Table) -> str:
 
 
 def latex_table(table: Table, caption: str) -> str:
-    """A float that needs the booktabs package."""
+    """A float, shrunk if it is wider than the text. It needs booktabs and graphicx."""
     header, *rows = (" & ".join(map(latex_text, row)) + r" \\" for row in (table.header, *table.rows))
     columns = "".join("r" if numeric else "l" for numeric in table.numeric)
     return "\n".join(
         [
             r"\begin{table}[!htp]\centering\small",
-            rf"\caption{{{latex_text(caption)}}}",
+            rf"\caption{{{latex_text(caption)}}}\smallskip",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
             rf"\begin{{tabular}}{{{columns}}}",
             r"\toprule",
             header,
             r"\midrule",
             *rows,
             r"\bottomrule",
-            r"\end{tabular}",
+            r"\end{tabular}}",
             r"\end{table}",
         ]
     )

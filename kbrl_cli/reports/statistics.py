@@ -82,7 +82,9 @@ def mean_band(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def probability_of_improvement(sample: np.ndarray, other: np.ndarray) -> float:
     """The chance that a run of `sample` is above one of `other`, a tie counting half."""
-    return float((np.sign(sample[:, None] - other).mean() + 1) / 2)
+    ordered = np.sort(other)
+    beaten = ordered.searchsorted(sample, "left") + ordered.searchsorted(sample, "right")
+    return float(beaten.mean() / (2 * len(other)))
 
 
 def can_differ(seeds: int, other_seeds: int) -> bool:
@@ -100,6 +102,7 @@ def differ(sample: np.ndarray, other: np.ndarray) -> bool:
         lambda first, _, axis: first.sum(axis),
         vectorized=True,
         n_resamples=2 * RESAMPLES,
+        batch=500,
         rng=SEED,
     )
     return bool(test.pvalue <= LEVEL)
