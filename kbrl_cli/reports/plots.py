@@ -19,14 +19,14 @@ from kbrl_cli.reports.statistics import CONFIDENCE, mean_band
 from kbrl_cli.reports.tables import one_line
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and two more. Baselines are grey.
-_COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933")
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933")
 _GREY = "#555555"
-ARMS_A_PLOT = len(_COLOURS)
+ARMS_A_PLOT = len(COLOURS)
 _RULES_A_PLOT = 24
 _POINTS = 400
 # Margins are fixed, in inches: an automatic layout would draw every figure twice.
 _WIDTH, _LINE = 9.0, 0.21
-_STYLE: dict[Any, Any] = {
+STYLE: dict[Any, Any] = {
     "text.parse_math": False,  # A dollar sign in a name is a dollar sign.
     "text.usetex": False,
     "font.size": 9,
@@ -47,7 +47,7 @@ def draw(groups: Sequence[Sequence[Arm]]) -> tuple[list[dict[str, bytes]], bytes
     """
     images: list[dict[str, bytes]] = []
     pdf = io.BytesIO()
-    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
         # Without a date, the same runs give the same bytes.
         with PdfPages(pdf, metadata={"CreationDate": None}) as pages:
@@ -111,7 +111,7 @@ def rule_activity(arms: Sequence[Arm]) -> Figure | None:
 
 def _coloured(arms: Sequence[Arm]) -> list[tuple[Arm, str]]:
     lone_baseline = sum(arm.key.method == "none" for arm in arms) == 1
-    colours = iter(_COLOURS)
+    colours = iter(COLOURS)
     return [(arm, _GREY if lone_baseline and arm.key.method == "none" else next(colours)) for arm in arms]
 
 

@@ -9,8 +9,9 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
 
 from kbrl_cli.atomic import atomic_write
 from kbrl_cli.errors import UserError
+from kbrl_cli.reading import read_json, reading
 from kbrl_cli.reports.csvtext import guard, unguard
-from kbrl_cli.reports.saved import read_json, read_table, reading
+from kbrl_cli.reports.saved import read_table
 
 RESULTS = "results.csv"
 

@@ -1,37 +1,13 @@
-"""Reading a run's saved files as data, with errors that name the file."""
+"""Reading a saved CSV file as data, with errors that name the file."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pydantic import TypeAdapter, ValidationError
 
-from kbrl_cli.errors import UserError
-
-_OBJECT = TypeAdapter(dict[str, Any])
-
-
-@contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn whatever is wrong with the file at `path` into a `UserError`."""
-    try:
-        yield
-    except ValidationError as error:
-        first = error.errors()[0]
-        field = "".join(f"`{part}`: " for part in first["loc"])
-        raise UserError(f"cannot read {path}: {field}{first['msg'].lower()}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"cannot read {path}: it is not UTF-8 text") from None
-    except (OSError, ValueError, OverflowError) as error:
-        raise UserError(f"cannot read {path}: {str(error).strip()}") from None
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    with reading(path):
-        return _OBJECT.validate_json(path.read_text(encoding="utf-8-sig"))
+from kbrl_cli.reading import reading
 
 
 def empty_table(columns: Mapping[str, Any]) -> pd.DataFrame:

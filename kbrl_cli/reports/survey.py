@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from kbrl_cli.errors import UserError
+from kbrl_cli.reading import read_json, reading
 from kbrl_cli.reports.results import RESULTS, Result, read_results, refreshed
-from kbrl_cli.reports.saved import read_json, reading
 
 _IDENTITY = ("env", "obs", "algo", "rules", "method", "seed")
 _NOT_A_VARIANT = {*_IDENTITY, "without", "tensorboard_log"}
