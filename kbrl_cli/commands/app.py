@@ -1,9 +1,9 @@
 """The `kbrl` command: its subcommands and exit codes."""
 
-import signal
+import io
+import sys
 from contextlib import nullcontext
 from importlib import import_module
-from types import FrameType
 from typing import Annotated, Any
 
 import typer
@@ -11,6 +11,7 @@ from typer.core import TyperCommand
 
 from kbrl_cli.commands import options, output
 from kbrl_cli.errors import RunError, UserError
+from kbrl_cli.runs.interrupts import INTERRUPTED, stop_on_signals
 
 # Each is the function of that name in the module of that name, in the order that --help shows.
 COMMANDS: list[str] = [
@@ -18,6 +19,9 @@ COMMANDS: list[str] = [
     "sweep",
     "report",
     "eval",
+    "init",
+    "check",
+    "explain",
     "list",
 ]
 
@@ -38,7 +42,7 @@ class _Command(TyperCommand):
             raise typer.Exit(2 if isinstance(error, UserError) else 1) from None
         except KeyboardInterrupt as interrupt:
             output.note("\n".join(["interrupted", *getattr(interrupt, "__notes__", [])]))
-            raise typer.Exit(130) from None
+            raise typer.Exit(INTERRUPTED) from None
 
 
 def _print_version(wanted: bool) -> None:
@@ -72,12 +76,10 @@ for _name in COMMANDS:
     app.command(_name, cls=_Command)(getattr(import_module(f"kbrl_cli.commands.{_name}"), _name))
 
 
-def _as_ctrl_c(_signal: int, frame: FrameType | None) -> None:
-    handler = signal.getsignal(signal.SIGINT)
-    (handler if callable(handler) else signal.default_int_handler)(signal.SIGINT, frame)
-
-
 def main() -> None:
-    # A batch system ends a job with SIGTERM, which should leave a checkpoint too.
-    signal.signal(signal.SIGTERM, _as_ctrl_c)
+    stop_on_signals()
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # A pipe that is not UTF-8 should not lose a result over one `×` or a user's name.
+            stream.reconfigure(errors="replace")
     app(prog_name="kbrl")

@@ -22,8 +22,8 @@ from kbrl_cli.knowledge.world import World, layout_of
 # A count becomes a column beside these, in monitor.csv, eval.csv and results.csv.
 COLUMNS = frozenset(
     """r l t step episode mode episodes mean_return std_return violations dead_ends env obs algo rules method
-    seed steps final_return best_return steps_to_goal episodes_to_goal train_seconds compiled goal counts exact
-    status error folder variant without""".split()  # noqa: SIM905
+    seed steps final_return best_return steps_to_goal episodes_to_goal train_seconds compiled goal counts
+    exact status error folder variant without""".split()  # noqa: SIM905
 )
 
 

@@ -68,8 +68,10 @@ def read_blocks(nodes: list[AspBlock], constants: set[Any]) -> list[Block]:
 
 def _check_text(node: AspBlock) -> None:
     """Before clingo sees it, because its parser already opens the file of an `#include`."""
-    for match in re.finditer(r"#\w*|[^\t\n -~]", node.code):
+    for match in re.finditer(r"#\w*|@\s*\w+(?=\s*\()|[^\t\n -~]", node.code):
         span = Span(node.span.source, node.offset + match.start(), node.offset + match.end())
+        if match[0][0] == "@":
+            raise mistake("an `asp` block cannot call a function", span, help="a rule file cannot run code")
         if match[0][0] != "#":
             raise mistake("clingo text is ASCII, apart from its `%` comments", span)
         if not _ALLOWED.fullmatch(match[0]):

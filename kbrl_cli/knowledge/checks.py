@@ -135,8 +135,8 @@ class RuleChecker:
         if pattern.name in actions:
             raise self.names.unknown(atom, len(pattern.args), ("action",))
         remedy = did_you_mean(pattern.name, actions) or (
-            f"use it in a rule's body, or declare it with `action {atom.span.text} := ID.`"
-            + f" The actions are {listing(actions)}" * bool(actions)
+            f"use it in a rule's body, or declare it with `action {atom.span.text} := ID`"
+            + f"; the actions are {listing(actions)}" * bool(actions)
         )
         label = f"not an action of {self.names.environment}"
         raise mistake(f"nothing uses `{pattern}`", atom.span, label, remedy)

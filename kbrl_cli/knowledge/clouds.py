@@ -1,8 +1,9 @@
 """Cloud rules: advice drawn from normal cloud models (Li et al. 2018, doi:10.11999/JEIT170347)."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -33,7 +34,7 @@ class Cloud:
         return 0.0 if offset * self.open_side > 0 else offset
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class CloudRule:
     kind: ClassVar[Literal["cloud"]] = "cloud"
     node: syntax.When
@@ -44,18 +45,21 @@ class CloudRule:
 
 
 class CloudRules:
-    """Infers an action from the inputs of all premises, in the order of the file."""
+    """Infers an action by `rules`, less those that are `off`. Inputs are those of all their premises."""
 
-    def __init__(self, rules: Sequence[CloudRule], actions: range) -> None:
-        self.rules, self._low, self._high = rules, actions[0], actions[-1]
+    def __init__(self, rules: Sequence[CloudRule], actions: range, off: Collection[CloudRule] = ()) -> None:
         self.inputs = [code for rule in rules for code in rule.inputs]
-        uses = [cloud for rule in rules for cloud in rule.premises] + [rule.consequent for rule in rules]
+        self.rules = [rule for rule in rules if rule not in off]
+        self._low, self._high = actions[0], actions[-1]
+        uses = [cloud for rule in rules for cloud in rule.premises] + [rule.consequent for rule in self.rules]
         self._en, self._he = np.array([cloud.en for cloud in uses]), np.array([cloud.he for cloud in uses])
-        self._premises: list[list[tuple[int, Cloud]]] = []
-        start = 0
-        for rule in rules:
-            self._premises.append(list(enumerate(rule.premises, start)))
-            start += len(rule.premises)
+        starts = accumulate((len(rule.premises) for rule in rules), initial=0)
+        self.premises = [
+            list(enumerate(rule.premises, start))
+            for rule, start in zip(rules, starts, strict=False)
+            if rule not in off
+        ]
+        """For each rule, its clouds with the positions of their inputs."""
 
     def draw_widths(self, rng: np.random.Generator, rows: int) -> list[list[float]]:
         """A row for each inference: |En′| for every premise, then for every consequent."""
@@ -67,7 +71,7 @@ class CloudRules:
     def distances(self, inputs: Sequence[float], widths: list[float]) -> list[float]:
         """Each rule's d. Its certainty is exp(−d²/2), which would underflow far from every cloud."""
         found = []
-        for premises in self._premises:
+        for premises in self.premises:
             d = 0.0
             for at, cloud in premises:
                 d = math.hypot(d, cloud.offset(inputs[at]) / widths[at])
@@ -85,7 +89,7 @@ class CloudRules:
         return math.floor(max(self._low, min(self._high, merged)) + 0.5), i, j
 
     def _drop(self, rule: int, d: float, inputs: Sequence[float], widths: list[float]) -> float:
-        at, first = self._premises[rule][0]
+        at, first = self.premises[rule][0]
         reach = widths[len(inputs) + rule] * d
         return self.rules[rule].consequent.ex + (reach if inputs[at] >= first.ex else -reach)
 

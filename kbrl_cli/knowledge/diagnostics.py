@@ -134,7 +134,7 @@ class Mistakes:
 def did_you_mean(name: str, known: Iterable[str]) -> str:
     """A remedy that names the nearest of `known`, or nothing if none is near."""
     by_lower_case = {candidate.lower(): candidate for candidate in sorted(known)}
-    nearest = get_close_matches(name.lower()[:_MARGIN], by_lower_case, n=1, cutoff=0.7)
+    nearest = get_close_matches(name.lower()[:_MARGIN], by_lower_case, n=1, cutoff=0.65)
     return f"did you mean `{by_lower_case[nearest[0]]}`?" if nearest else ""
 
 

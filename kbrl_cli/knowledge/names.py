@@ -37,6 +37,7 @@ class Names:
         self.environment = environment
         self.families: dict[Signature, Family] = {}
         self.members: dict[Pattern, Member] = {}
+        self.declarations: dict[str, set[Declaration]] = {}
 
     def define(self, member: Member) -> None:
         """Add `member`. It replaces a vocabulary's definition, and must not repeat one of its own file."""
@@ -56,6 +57,7 @@ class Names:
             family = self.families[pattern.signature] = Family(member.kind)
         family.patterns.add(pattern)
         self.members[pattern] = member
+        self.declarations.setdefault(pattern.name, set()).add(member.declaration)
 
     def derive(self, pattern: Pattern) -> None:
         self.families.setdefault(pattern.signature, Family("derived")).patterns.add(pattern)

@@ -8,13 +8,14 @@ from math import prod
 from kbrl_cli.knowledge import syntax
 from kbrl_cli.knowledge.diagnostics import mistake
 from kbrl_cli.knowledge.expressions import Expressions
-from kbrl_cli.knowledge.names import Bindings
+from kbrl_cli.knowledge.names import Bindings, Names
 from kbrl_cli.knowledge.syntax import Atom, Node
 from kbrl_cli.knowledge.terms import ANYTHING, Comparison, Condition, Ground, Pattern, Var
 from kbrl_cli.knowledge.values import Value
 
 UNNAMED = "condition"
 """In clingo, the comparison `x < 3` is the fluent `condition("x < 3")`, followed by its variables."""
+_PLAIN_KEY = syntax.Constant | syntax.Variable
 
 
 @dataclass(frozen=True)
@@ -76,7 +77,11 @@ class Observations:
         """
         variables = list(dict.fromkeys(each.name for each in syntax.free_variables(node)))
         # All fluents are computed in every state, so `x != 0 & 1 / x > 2` must carry its guard along.
-        guards = [c.node for c in before if _can_guard(c, variables)] if _can_fail(node) else []
+        guards = (
+            [c.node for c in before if _can_guard(c, variables)]
+            if _can_fail(node, self._expressions.names)
+            else []
+        )
         text = " & ".join(part.span.text for part in (*guards, node))
         quoted = '"{}"'.format(text.replace("\\", "\\\\").replace('"', '\\"'))
         whole = syntax.Logic(node.span, "and", (*guards, node)) if guards else node
@@ -129,19 +134,22 @@ class Observations:
 def _can_guard(condition: Condition, variables: list[str]) -> bool:
     if not condition.observed or isinstance(condition.claim, Comparison):
         return False
-    return condition.variables <= set() if condition.negated else condition.variables <= set(variables)
+    return condition.variables <= set(() if condition.negated else variables)
 
 
-def _can_fail(node: Node) -> bool:
-    """Whether `node` divides, takes a root, reads `info` or computes an index."""
-    for part in node.walk():
-        match part:
-            case syntax.Binary(operator="/" | "//" | "mod") if not isinstance(part.right, syntax.Constant):
-                return True
-            case Atom(name="sqrt" | "info"):
-                return True
-            case syntax.Index() if not all(
-                isinstance(k, syntax.Constant | syntax.Variable) for k in part.keys
-            ):
-                return True
+def _can_fail(node: Node, names: Names) -> bool:
+    """Whether `node`, or a definition it uses, divides, takes a root, reads `info` or computes an index."""
+    pending, seen = [node], set()
+    while pending:
+        for part in pending.pop().walk():
+            match part:
+                case syntax.Binary(operator="/" | "//" | "mod", right=syntax.Constant()):
+                    pass
+                case syntax.Binary(operator="/" | "//" | "mod") | Atom(name="sqrt" | "info"):
+                    return True
+                case syntax.Index(keys=keys) if not all(isinstance(key, _PLAIN_KEY) for key in keys):
+                    return True
+                case Atom(name=name) if name not in seen:
+                    seen.add(name)
+                    pending += [value for each in names.declarations.get(name, ()) for value in each.values]
     return False

@@ -26,7 +26,6 @@ _EXPECTED = {
     "DEFINE": "`:=`",
     "IS": "`is`",
     "THEN": "`then`",
-    "ACTION": "`action`",
     "IN": "`in`",
     "RANGE": "`..`",
     "NAME": "a name",
@@ -103,8 +102,11 @@ def _syntax_error(statement: list[Token], position: int, source: Source) -> Rule
     for token in statement[: min(position, 1000)]:
         parser.feed_token(token)
     accepted = parser.accepts() if position <= 1000 else set()
-    choices = [text for name, text in _EXPECTED.items() if name in accepted][:3]
-    label = f"expected {' or '.join(choices)}" if choices else ""
+    choices = [text for name, text in _EXPECTED.items() if name in accepted][:3] or ["`action`"] * (
+        "ACTION" in accepted
+    )
+    label = " or ".join(filter(None, [", ".join(choices[:-1]), *choices[-1:]]))
+    label = label and f"expected {label}"
     if position == len(statement):
         end = tokens.span_of(statement[-1], source).end
         return mistake("this statement is unfinished", Span(source, end, end + 1), label)
@@ -114,6 +116,10 @@ def _syntax_error(statement: list[Token], position: int, source: Source) -> Rule
         remedy = did_you_mean(statement[0], tokens.OPENERS) or did_you_mean(token, ["if", "default"])
     elif token.type == "DEFINE":
         remedy = "a definition starts with `let`, `fluent`, `action`, `count` or `cloud`"
+    elif token.type == "LPAR" and statement[position - 1].type == "VARIABLE":
+        remedy = f"a name starts with a small letter: `{statement[position - 1].lower()}`"
+    elif token.startswith("__") or statement[0] in ("import", "def", "from", "lambda"):
+        remedy = "a rule file cannot run Python; `--advisor` and `--allowed` take a function"
     elif token.type == "VARIABLE" and "NAME" in accepted:
         remedy = f"a name starts with a small letter: `{token.lower()}`"
     elif token.type == "OTHER" and not remedy:

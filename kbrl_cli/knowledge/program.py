@@ -102,6 +102,16 @@ class Program:
         """Gives, for each count, whether the last step adds to it."""
         return self.expressions.code.function(f"bytes({tuple_of(self.counts.values())})")
 
+    @cached_property
+    def _action_names(self) -> dict[int, str]:
+        # Where names overlap, the narrowest wins, and among equals the first.
+        widest_first = sorted(self.actions.items(), key=lambda item: len(item[1]))[::-1]
+        return {id_: str(action) for action, ids in widest_first for id_ in ids}
+
+    def action_name(self, id_: int) -> str:
+        """Such as `move(up)`; the id itself if it has no name."""
+        return self._action_names.get(id_, str(id_))
+
     def reads(self, prefix: str, codes: list[str]) -> Span | None:
         """The first place where `codes` depend on a step that starts with `prefix`."""
         code = self.expressions.code

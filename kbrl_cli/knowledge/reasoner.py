@@ -38,7 +38,7 @@ class Reasoner:
         self._solver = ground(
             program, [*translate(program, without), *traces(program, without), (show, None)]
         )
-        self._actions = {str(action).replace(" ", ""): action for action in program.actions}
+        self._actions = {action.key: action for action in program.actions}
         self._meanings: dict[str, tuple[str, list[Say]]] = {}
         self._decisions: WeakValueDictionary[tuple[Say, ...], Decision] = WeakValueDictionary()
         # A decision holds a few sets of ids, and its key the fluents.
@@ -98,7 +98,7 @@ class Reasoner:
         return tuple(Say(*key, frozenset().union(*merged[key])) for key in sorted(merged))
 
     def _meaning(self, atom: str) -> tuple[str, list[Say]]:
-        """For a shown atom: the `advise` or `forbid` atom that it is the trace of, if any, and who says it."""
+        """For a shown atom: the `advise` or `forbid` atom that it traces, if any, and who says it."""
         predicate, _, inside = atom[:-1].partition("(")
         if predicate == "kbrl_fired":
             position, _, name = inside.partition(",")

@@ -1,6 +1,7 @@
 """The rules at work in one environment: decisions, memory and counts."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -47,12 +48,9 @@ class Rules:
             for position, each in enumerate(functions, len(program.statements))
             if position not in without
         ]
-        clouds = [rule for rule in program.clouds.rules if program.positions[rule.node] not in without]
-        self._clouds = CloudRules(clouds, world.actions) if clouds else None
-        self._cloud_positions = [program.positions[rule.node] for rule in clouds]
-        # The generated function gives the inputs of every cloud rule, switched off or not.
-        owners = [rule for rule in program.clouds.rules for _ in rule.inputs]
-        self._cloud_inputs = None if clouds == owners else [at for at, r in enumerate(owners) if r in clouds]
+        off = [rule for rule in program.clouds.rules if program.positions[rule.node] in without]
+        self.clouds = CloudRules(program.clouds.rules, world.actions, off) if off else program.clouds
+        self._cloud_positions = [program.positions[rule.node] for rule in self.clouds.rules]
         self._ale = getattr(env.unwrapped, "ale", None) if env is not None and world.has_ram else None
         self._observe, self._decide = program.observe, self.reasoner.decide
 
@@ -68,6 +66,7 @@ class Rules:
     def reset(self, seed: int | None = None) -> None:
         """Start an episode. The same seed and the same steps give the same decisions."""
         self.episode = Episode()
+        self._memory_before = self.episode.memory
         self.counts = dict.fromkeys(self.program.counts, 0)
         self.memory = np.zeros(self.memory_size, np.float32)
         if seed is not None:
@@ -83,14 +82,14 @@ class Rules:
     def peek(self, obs: Any, info: Any = None) -> Decision:
         """As `decide`, for a state that needs no action: a dead end with no fallback is no error."""
         if self._ale is not None:
-            info = self.with_ram(info)
+            info = self._with_ram(info)
         try:
             fluents, inputs, kept, shown = self._observe(obs, info, self.episode)
         except FaultError as fault:
             raise self._fault_error(fault, obs) from None
         self.fluents: bytes = fluents
         if kept is not None:
-            self.episode.memory = kept
+            self._memory_before, self.episode.memory = self.episode.memory, kept
         if shown:
             self.memory = np.array(shown, np.float32)
         try:
@@ -100,17 +99,13 @@ class Rules:
             else:
                 decision = self._decide(fluents)
         except StateError as error:
-            raise type(error)(f"{error}\n  = note: {_describe(obs)}") from None
-        if self._clouds is None or decision.advised:
+            raise type(error)(f"{error}\n  = note: in the state {state_text(obs)}") from None
+        if not (positions := self._cloud_positions) or decision.advised:
             return decision
         if not self._widths:
-            self._draw_widths(self._clouds)
-        if self._cloud_inputs is not None:
-            inputs = [inputs[at] for at in self._cloud_inputs]
-        action, first, second = self._clouds.infer(inputs, self._widths.pop())
-        return self.reasoner.with_cloud(
-            decision, action, self._cloud_positions[first], self._cloud_positions[second]
-        )
+            self._draw_widths()
+        action, first, second = self.clouds.infer(inputs, self._widths.pop())
+        return self.reasoner.with_cloud(decision, action, positions[first], positions[second])
 
     def record(
         self, action: int, reward: float, terminated: bool, truncated: bool, obs: Any, info: Any
@@ -126,7 +121,7 @@ class Rules:
             bool(truncated),
         )
         try:
-            happened = self.program.count(obs, self.with_ram(info), episode)
+            happened = self.program.count(obs, self._with_ram(info), episode)
         except FaultError as fault:
             raise self._fault_error(fault, obs) from None
         if any(happened):
@@ -134,10 +129,14 @@ class Rules:
                 self.counts[name] += increase
 
     def spawn(self, env: Any = None) -> "Rules":
-        """A sibling for `env`, another copy of the environment. It shares the solver, but not the memory."""
+        """A sibling for `env`, another copy of the environment. It shares the solver, not the memory."""
         return Rules(*self._recipe, env=env)
 
-    def with_ram(self, info: Any) -> Any:
+    def as_last_decided(self, obs: Any, info: Any) -> tuple[Any, Any, Episode]:
+        """The arguments with which generated code sees the last decided state again."""
+        return obs, self._with_ram(info), replace(self.episode, memory=self._memory_before)
+
+    def _with_ram(self, info: Any) -> Any:
         if self._ale is None or (info and "ram" in info):
             return info
         return {**(info or {}), "ram": self._ale.getRAM()}
@@ -148,10 +147,11 @@ class Rules:
             f"line {rule.line}" if rule.line else rule.text for rule in fired if rule.kind != "advice"
         ]
         return StateError(
-            f"{self.program.source.name}: a dead end: every action is forbidden, by {', '.join(culprits[:8])}\n"
+            f"{self.program.source.name}: a dead end: every action is forbidden, "
+            f"by {', '.join(culprits[:8])}\n"
             f"  = note: {self.reasoner.where(self.fluents)}\n"
-            f"  = note: {_describe(obs)}\n"
-            "  = help: add `fallback ACTION.` or `fallback any.` to the rule file, to say what is allowed then"
+            f"  = note: in the state {state_text(obs)}\n"
+            "  = help: say what is allowed then, with `fallback ACTION.` or `fallback any.` in the rule file"
         )
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -159,16 +159,20 @@ class Rules:
         state = ("episode", "counts", "memory", "_seed", "_rng", "_widths")
         return Rules, self._recipe, {name: getattr(self, name) for name in state}
 
-    def _draw_widths(self, clouds: CloudRules) -> None:
+    def _draw_widths(self) -> None:
         if self._rng is None:
             # The environment is often given the same seed, and must not share its random numbers.
             self._rng = np.random.default_rng(None if self._seed is None else [self._seed, 0xC10D])
-        self._widths = clouds.draw_widths(self._rng, _DRAWS_AT_ONCE)
+        self._widths = self.clouds.draw_widths(self._rng, _DRAWS_AT_ONCE)
 
     def _fault_error(self, fault: FaultError, obs: Any) -> StateError:
         reason, slot = fault.args
         return StateError(
-            str(Diagnostic(reason, self.program.expressions.code.spans[slot], note=_describe(obs)))
+            str(
+                Diagnostic(
+                    reason, self.program.expressions.code.spans[slot], note=f"in the state {state_text(obs)}"
+                )
+            )
         )
 
 
@@ -182,7 +186,8 @@ def _forbids(program: Program, without: Sequence[int]) -> set[bool]:
     return found
 
 
-def _describe(obs: Any) -> str:
-    with np.printoptions(threshold=32, linewidth=10_000, precision=6, suppress=True, legacy="1.25"):
-        text = " ".join(str(obs).split())
-    return f"in the state {text[:400]}{'...' * (len(text) > 400)}"
+def state_text(obs: Any) -> str:
+    """An observation on one line, cut short if it is large."""
+    with np.printoptions(threshold=32, precision=6, suppress=True, legacy="1.25"):
+        text = " ".join(str(obs).split()).replace("[ ", "[").replace(" ]", "]")
+    return text[:400] + "..." * (len(text) > 400)

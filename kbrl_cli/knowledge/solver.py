@@ -86,21 +86,18 @@ class Solver:
         self, assumed: list[int], read: Callable[[clingo.Model], T]
     ) -> tuple[clingo.SolveResult, T | None]:
         """The result, and what `read` makes of the last model."""
-        last: list[T] = []
-
-        def keep(model: clingo.Model) -> None:
-            last.append(read(model))
-
         if self._seconds is None:
-            result = self._control.solve(assumed, on_last=keep)
-        else:
-            deadline = time.process_time() + self._seconds
-            with self._control.solve(assumed, on_last=keep, async_=True) as handle:
-                while not handle.wait(0.05):
-                    if time.process_time() > deadline:
-                        handle.cancel()
-                result = handle.get()
-        return result, last[0] if last else None
+            last: list[T] = []
+            result = self._control.solve(assumed, on_last=lambda model: last.append(read(model)))
+            return result, last[0] if last else None
+        deadline = time.process_time() + self._seconds
+        # Clingo does not call `on_last` from a thread.
+        with self._control.solve(assumed, async_=True) as handle:
+            while not handle.wait(0.05):
+                if time.process_time() > deadline:
+                    handle.cancel()
+            result, model = handle.get(), handle.last()
+            return result, None if model is None else read(model)
 
     def _shown(self, model: clingo.Model) -> list[str]:
         texts = self._texts

@@ -37,6 +37,11 @@ class Pattern:
         return self.name + (f"({', '.join(map(term_text, self.args))})" if self.args else "")
 
     @property
+    def key(self) -> str:
+        """As clingo prints it."""
+        return self.name + (f"({','.join(map(term_text, self.args))})" if self.args else "")
+
+    @property
     def signature(self) -> Signature:
         return self.name, len(self.args)
 

@@ -20,7 +20,7 @@ _DEPTH = {"LPAR": 1, "LSQB": 1, "LBRACE": 1, "RPAR": -1, "RSQB": -1, "RBRACE": -
 _DIRECTIVE = re.compile(
     r"#(include|script|show|const|program|external|minimi[sz]e|maximi[sz]e|defined|theory|edge|heuristic|project)\b"
 )
-_REMAINDER = re.compile(r"%\s*([0-9]+|[A-Za-z]\w*)\s*(\.?\s*$|\.\s|[-+*/<>=&,)\]]|!=|(and|or|for)\b)")
+_REMAINDER = re.compile(r"%\s*([0-9]+|[A-Za-z]\w*)\s*(\.?\s*($|[%#])|[-+*/<>=&,)\]]|!=|(and|or|for)\b)")
 _ASP_START = re.compile(r"""[%#].*|"[^"\n]*"|'[^'\n]*'|(?P<asp>\basp\s*\{)""", re.IGNORECASE)
 _IN_ASP = re.compile(r'(?P<comment>%\*(?s:.*?)(\*%|\Z)|%.*)|"(\\.|[^"\\\n])*"?|[{}]')
 
@@ -70,9 +70,8 @@ def statements(lark: Lark, text: str, source: Source, mistakes: Mistakes) -> Ite
         if token.type == "NEWLINE":
             new_line = True
         elif token.type == "COMMENT":
-            after_operand = bool(current) and not new_line and current[-1].type in _ENDS_OPERAND
             with mistakes.collect():
-                _check_comment(token, source, after_operand, numbers)
+                _check_comment(token, source, not new_line and _may_be_divided(current), numbers)
         else:
             if token.type in ("NAME", "VARIABLE"):
                 token.type = _RESERVED.get(token.lower(), token.type)
@@ -92,6 +91,16 @@ def statements(lark: Lark, text: str, source: Source, mistakes: Mistakes) -> Ite
 def _may_end(tokens: list[Token]) -> bool:
     lone_opener = len(tokens) == 1 and tokens[0].lower() in OPENERS
     return tokens[-1].type in _MAY_END and not lone_opener
+
+
+def _may_be_divided(tokens: list[Token]) -> bool:
+    """Whether they end in something that a remainder may be wanted of. A lone number is not."""
+    types = [token.type for token in tokens[-2:]]
+    return (
+        bool(types)
+        and types[-1] in _ENDS_OPERAND
+        and types not in (["DEFINE", "NUMBER"], ["COMPARE", "NUMBER"])
+    )
 
 
 def _find_keyword(tokens: list[Token]) -> None:

@@ -1,0 +1,177 @@
+"""`kbrl explain`: what the rules say in one state, and why."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from kbrl_cli.commands import output
+from kbrl_cli.commands.options import (
+    ENV_OPTIONS,
+    PYTHON_RULE_OPTIONS,
+    Best,
+    Json,
+    OptionalEnv,
+    Seed,
+    takes,
+    whole,
+)
+from kbrl_cli.errors import UserError
+
+if TYPE_CHECKING:
+    from kbrl_cli.knowledge.explanation import Account, Explanation, Reason
+    from kbrl_cli.knowledge.program import Program
+    from kbrl_cli.runs.inquiry import Step
+
+_VERBS = {"advice": "advises", "cloud": "advises", "shield": "forbids", "derived": "derives"}
+
+
+@takes(ENV_OPTIONS, PYTHON_RULE_OPTIONS)
+def explain(
+    file: Annotated[str, typer.Argument(metavar="FILE|RUN_FOLDER", help="A rule file, or a finished run.")],
+    env: OptionalEnv = None,
+    state: Annotated[
+        str | None, typer.Option(metavar="NUMBERS", help="The observation; on Atari, the 128 bytes of RAM.")
+    ] = None,
+    info: Annotated[
+        str | None, typer.Option(metavar="DICT", help="The `info` that goes with --state.")
+    ] = None,
+    fluents: Annotated[
+        str | None, typer.Option(metavar="TEXT", help='The true fluents: "at(ball,above) at(ball,top)".')
+    ] = None,
+    step: Annotated[
+        int | None, whole("--step", help="A step, from 0, of the episode that --seed picks.")
+    ] = None,
+    seed: Seed = None,
+    mode: Annotated[
+        str | None, typer.Option("--mode", metavar="MODE", help="Who plays a run's episode, as in eval.")
+    ] = None,
+    best: Best = False,
+    plot: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draw the clouds, as PNG, PDF or SVG.")
+    ] = None,
+    as_json: Json = False,
+    **options: Any,
+) -> None:
+    """Say what the rules advise and forbid in one state, and why."""
+    from kbrl_cli.runs import inquiry
+
+    given = [
+        flag
+        for flag, value in (("--state", state), ("--fluents", fluents), ("--step", step))
+        if value is not None
+    ]
+    if len(given) > 1:
+        raise UserError(f"{given[0]} and {given[1]} each give the state: leave one out")
+    if info is not None and state is None:
+        raise UserError("--info goes with --state")
+    if min(step or 0, seed or 0) < 0:
+        raise UserError("--step and --seed should be at least 0")
+    if Path(file).is_dir() and (env is None or (Path(file) / "config.json").exists()):
+        if state is not None or fluents is not None:
+            raise UserError(
+                f"a run takes --seed and --step; for {given[0]}, name {Path(file) / 'rules.bc'} and --env"
+            )
+        named = options | ({"env": env} if env else {})
+        answer = inquiry.about_run(Path(file), seed or 0, step or 0, (mode or "agent").lower(), best, named)
+    else:
+        from kbrl_cli.runs.settings import resolve_knowledge
+
+        if best or mode is not None:
+            raise UserError("--best and --mode need a learner: give a run's folder")
+        knowledge = resolve_knowledge(env=env, rules=file, **options)
+        if not given and plot is None:
+            raise UserError(
+                "which state? Give --state NUMBERS, --fluents TEXT, or --step N of the rules' own play"
+            )
+        answer = inquiry.about_rules(knowledge, state, info, fluents, step, seed or 0)
+
+    if plot is not None:
+        from kbrl_cli.reports.cloud_plot import plot_clouds
+
+        plot_clouds(plot, answer.rules.clouds, answer.explanation)
+        output.note(f"wrote {plot}")
+    if as_json:
+        parts = [asdict(part) for part in (answer.explanation, answer.step) if part]
+        output.print_json({key: value for part in parts for key, value in part.items()})
+        return
+    if answer.step:
+        _show_step(answer.step, answer.rules.program)
+    if answer.explanation:
+        _show(answer.explanation, answer.rules.program)
+
+
+def _show_step(step: "Step", program: "Program") -> None:
+    print(f"Step {step.step} of episode seed {step.seed}, in the state {step.state}")
+    if step.preferences:
+        rows = [
+            (id_, program.action_name(id_), f"{score:.4g}", "wanted" * (id_ == step.wanted))
+            for id_, score in sorted(step.preferences.items(), key=lambda item: -item[1])[:20]
+        ]
+        output.print_table(("id", "action", "network's preference", ""), rows)
+    print(f"executed: {_actions([step.action], program)}\n")
+
+
+def _show(explanation: "Explanation", program: "Program") -> None:
+    print(f"advised:   {_actions(explanation.advised, program)}")
+    print(f"forbidden: {_actions(explanation.forbidden, program)}")
+    if explanation.dead_end:
+        remedy = f"the fallback allows {_actions(explanation.allowed, program)}"
+        print(f"This is a dead end: {remedy if explanation.allowed else 'the file has no fallback'}.")
+    outcomes = [(a, _outcome(a, explanation)) for a in (*explanation.fired, *explanation.derived)]
+    outcomes += [
+        (a, f"blocked for {_few(a.heads)} by its default `{a.default}`") for a in explanation.blocked
+    ]
+    outcomes += [(account, "does not fire") for account in explanation.silent[:20]]
+    for account, outcome in sorted(outcomes, key=lambda each: each[0].line):
+        if account.kind != "cloud":
+            print(f"\n{f'line {account.line}: ' if account.line else ''}{account.text[:200]}\n  {outcome}")
+            for reason in account.because:
+                print(f"    {_reason(reason)}")
+    if len(explanation.silent) > 20:
+        print(f"\n{len(explanation.silent) - 20} more rules do not fire.")
+    if explanation.clouds:
+        used = {account.line for account in explanation.fired if account.kind == "cloud"}
+        rows = [
+            (c.line, f"{c.certainty:.3f}", _values(c.inputs), c.text, "used" * (c.line in used))
+            for c in explanation.clouds
+        ]
+        print()
+        output.print_table(("line", "certainty", "on", "cloud rule", ""), rows)
+        print()
+        shares = [
+            (id_, program.action_name(id_), f"{p:.1%}") for id_, p in explanation.cloud_distribution.items()
+        ]
+        output.print_table(("id", "action", "share of draws"), shares)
+    for note in explanation.notes:
+        output.note(f"note: {note}")
+
+
+def _outcome(account: "Account", explanation: "Explanation") -> str:
+    text = f"{_VERBS.get(account.kind, 'speaks of')} {_few(account.heads)}"
+    if account.kind == "advice" and not set(account.actions) & set(explanation.advised):
+        return f"{text}, but the shield cancels that"
+    return text
+
+
+def _reason(reason: "Reason") -> str:
+    return f"{reason.fluent} is {str(reason.holds).lower()}" + f": {_values(reason.values)}" * bool(
+        reason.values
+    )
+
+
+def _values(values: dict[str, Any]) -> str:
+    shown = {name: str(v).lower() if isinstance(v, bool) else f"{v:.6g}" for name, v in values.items()}
+    return ", ".join(f"{name} = {value}" for name, value in shown.items())
+
+
+def _actions(ids: list[int], program: "Program") -> str:
+    by_name: dict[str, list[str]] = {}
+    for id_ in ids:
+        by_name.setdefault(program.action_name(id_), []).append(str(id_))
+    return _few([name if same == [name] else f"{name} [{', '.join(same)}]" for name, same in by_name.items()])
+
+
+def _few(names: list[str], most: int = 12) -> str:
+    return (", ".join(names[:most]) or "nothing") + f" and {len(names) - most} more" * (len(names) > most)

@@ -1,0 +1,234 @@
+"""Why the rules say what they say in one state, in the author's own lines."""
+
+import math
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import compress
+from typing import Any
+
+import numpy as np
+
+from kbrl_cli.knowledge import syntax
+from kbrl_cli.knowledge.clouds import CloudRules
+from kbrl_cli.knowledge.codegen import tuple_of
+from kbrl_cli.knowledge.decision import Decision
+from kbrl_cli.knowledge.diagnostics import RuleError
+from kbrl_cli.knowledge.grounding import ground
+from kbrl_cli.knowledge.observed import Observed
+from kbrl_cli.knowledge.rules import Rules
+from kbrl_cli.knowledge.runtime import Episode, Fault
+from kbrl_cli.knowledge.terms import ANYTHING, CheckedRule, Condition, Pattern, variables_in
+from kbrl_cli.knowledge.translate import Line, clause, head_of, translate
+
+CLOUD_DRAWS = 10_000
+_MOST_REASONS = 12
+_FIRED = -1
+_BECAUSE = re.compile(r"kbrl_because\((\d+),(-?\d+),(-?\d+),(\w+(?:\(.*?\))?),(.*)\)")
+
+State = tuple[Any, Any, Episode]
+
+
+@dataclass
+class Reason:
+    """A fluent or a comparison, whether it holds, and the values that it was computed from."""
+
+    fluent: str
+    holds: bool
+    values: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass
+class Account:
+    """What became of one rule. `heads` are the actions or derived fluents concerned."""
+
+    line: int
+    text: str
+    kind: str
+    heads: list[str] = field(default_factory=list)
+    actions: list[int] = field(default_factory=list)
+    because: list[Reason] = field(default_factory=list)
+    default: str | None = None
+    """The default that blocked it, if one did."""
+
+
+@dataclass
+class CloudAccount:
+    line: int
+    text: str
+    inputs: dict[str, float]
+    certainty: float
+    """With each cloud at its mean width En."""
+
+
+@dataclass
+class Explanation:
+    advised: list[int]
+    forbidden: list[int]
+    allowed: list[int]
+    dead_end: bool
+    true_fluents: list[str]
+    facts: list[str]
+    """The state, to be added to the program of `check --show-asp`."""
+    fired: list[Account] = field(default_factory=list)
+    derived: list[Account] = field(default_factory=list)
+    blocked: list[Account] = field(default_factory=list)
+    silent: list[Account] = field(default_factory=list)
+    clouds: list[CloudAccount] = field(default_factory=list)
+    cloud_distribution: dict[int, float] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def explain(rules: Rules, decision: Decision, fluents: bytes, state: State | None) -> Explanation:
+    """The reasons for `decision`. Without the `state` there are no values and no clouds."""
+    program = rules.program
+    result = Explanation(
+        advised=sorted(decision.advised),
+        forbidden=sorted(decision.forbidden),
+        allowed=sorted(decision.allowed),
+        dead_end=decision.dead_end,
+        true_fluents=rules.reasoner.true_fluents(fluents),
+        facts=[f"holds({each.pattern})." for each in compress(program.observed, fluents)],
+    )
+    evidence = _Evidence(rules, fluents, state)
+    fired = dict(decision.fired)
+    for index, rule in enumerate(program.rules):
+        position = program.positions.get(rule.node)
+        if position in rules.reasoner.without:
+            continue
+        outcomes = evidence.outcomes[index]
+        if _FIRED in outcomes:
+            account = evidence.account(rule, outcomes[_FIRED])
+            account.actions = sorted(fired.pop(position, ())) if position is not None else []
+            (result.derived if position is None else result.fired).append(account)
+        for at, found in sorted(outcomes.items()):
+            if found := {head: found[head] for head in found if head not in outcomes.get(_FIRED, ())}:
+                result.blocked.append(
+                    replace(evidence.account(rule, found), default=rule.conditions[at].node.span.text)
+                )
+        if not outcomes and position is not None:
+            result.silent.append(replace(evidence.account(rule, {}), because=evidence.first_failure(rule)))
+    for position, ids in fired.items():
+        info = rules.statements[position]
+        names = list(dict.fromkeys(map(program.action_name, sorted(ids))))
+        result.fired.append(Account(info.line, info.text, info.kind, names, sorted(ids)))
+    result.fired.sort(key=lambda account: account.line)
+    if state and rules.clouds.rules:
+        _explain_clouds(result, rules.clouds, program.observe(*state)[1])
+    return result
+
+
+def _explain_clouds(result: Explanation, clouds: CloudRules, inputs: tuple[float, ...]) -> None:
+    distances = clouds.distances(inputs, clouds.mean_widths())
+    for rule, premises, d in zip(clouds.rules, clouds.premises, distances, strict=True):
+        values = {
+            p.input.span.text: inputs[at] for p, (at, _) in zip(rule.node.premises, premises, strict=True)
+        }
+        span = rule.node.span
+        result.clouds.append(CloudAccount(span.line, f"{span.text}.", values, math.exp(-d * d / 2)))
+    rng = np.random.default_rng(0)
+    draws = Counter(clouds.infer(inputs, clouds.draw_widths(rng, 1)[0])[0] for _ in range(CLOUD_DRAWS))
+    result.cloud_distribution = {action: draws[action] / CLOUD_DRAWS for action in sorted(draws)}
+
+
+Instances = dict[str, list[tuple[int, str]]]
+"""For each ground head: the conditions behind it, as their position in the rule and their ground fluent."""
+
+
+class _Evidence:
+    """Asks clingo which instances of each rule fired, and which a default blocked."""
+
+    def __init__(self, rules: Rules, fluents: bytes, state: State | None) -> None:
+        program = rules.program
+        self._program, self._state = program, state
+        self._observed = {each.pattern.key: each for each in (*program.observed, *program.facts)}
+        lines = [line for index, rule in enumerate(program.rules) for line in _questions(index, rule)]
+        show = ("#defined kbrl_because/5. #show kbrl_because/5. #show holds/1.", None)
+        solver = ground(program, [*translate(program, rules.reasoner.without), *lines, show])
+        self._true: set[str] = set()
+        self.outcomes: dict[int, dict[int, Instances]] = defaultdict(dict)
+        for atom in sorted(solver.consequences(fluents) or ()):
+            if match := _BECAUSE.fullmatch(atom):
+                index, outcome, at = map(int, match.groups()[:3])
+                self.outcomes[index].setdefault(outcome, {}).setdefault(match[4], []).append((at, match[5]))
+            else:
+                self._true.add(atom.removeprefix("holds(")[:-1])
+
+    def account(self, rule: CheckedRule, instances: Instances) -> Account:
+        heads = sorted(instances, key=lambda head: [part.zfill(10) for part in re.split(r"\W", head)])
+        claims = dict.fromkeys(
+            claim for head in heads for claim in sorted(instances[head]) if claim[0] != _FIRED
+        )
+        because = [self._reason(fluent) for _, fluent in list(claims)[:_MOST_REASONS]]
+        span = rule.node.span
+        return Account(
+            span.line, f"{span.text}.", rule.kind, [h.replace(",", ", ") for h in heads], [], because
+        )
+
+    def first_failure(self, rule: CheckedRule) -> list[Reason]:
+        """The first condition that fails by itself, if there is one."""
+        for condition in rule.conditions:
+            if isinstance(claim := condition.claim, Pattern) and claim.is_ground:
+                if (claim.key in self._true) == condition.negated:
+                    return [self._reason(claim.key)]
+            elif isinstance(claim, Pattern) and condition.observed and not condition.negated:
+                true = (self._observed[key].pattern for key in self._true & self._observed.keys())
+                if not any(map(claim.overlaps, true)):
+                    return [Reason(condition.node.span.text, False)]
+        return []
+
+    def _reason(self, fluent: str) -> Reason:
+        if (observed := self._observed.get(fluent)) is None:
+            return Reason(fluent.replace(",", ", "), fluent in self._true)
+        return Reason(observed.label, fluent in self._true, self._values(observed) if self._state else {})
+
+    def _values(self, observed: Observed) -> dict[str, Any]:
+        assert self._state is not None
+        expressions, codes = self._program.expressions, {}
+        for node in _quantities(observed.node):
+            # A constant such as `left` has no value, nor has an index that a guard keeps from being read.
+            with suppress(RuleError):
+                value = expressions.named(expressions.scalar(node, observed.bindings), node.span)
+                if value.known is None and node is not observed.node:
+                    text = re.sub(
+                        r"\b[A-Z]\w*", lambda m: str(observed.bindings.get(m[0], m[0])), node.span.text
+                    )
+                    codes[text] = value.code
+        values = expressions.code.function(tuple_of(codes.values()))(*self._state)
+        return {
+            text: value for text, value in zip(codes, values, strict=True) if not isinstance(value, Fault)
+        }
+
+
+def _quantities(node: syntax.Node) -> Iterator[syntax.Node]:
+    """The names, readings and aggregates that an expression is made of."""
+    is_function = isinstance(node, syntax.Atom) and node.name in ("abs", "min", "max", "sqrt", "sin", "cos")
+    if isinstance(node, syntax.Atom | syntax.Index | syntax.Aggregate) and not is_function:
+        yield node
+    else:
+        for child in node.children():
+            yield from _quantities(child)
+
+
+def _questions(index: int, rule: CheckedRule) -> Iterator[Line]:
+    """Rules for `kbrl_because(rule, blocking default or -1, condition or -1, head, fluent)`."""
+    numbered = list(enumerate(rule.conditions))
+    body = [condition for condition in rule.conditions if not condition.in_default]
+    cases: list[tuple[int, list[Condition], list[tuple[int, Condition]]]] = [
+        (_FIRED, [*rule.conditions], numbered)
+    ]
+    for at, default in numbered[len(body) :]:
+        contradicted = [*body, replace(default, negated=not default.negated, in_default=False)]
+        needed = variables_in(rule.head.args).union(*(each.variables for each in contradicted))
+        if needed - {ANYTHING.name} <= rule.bound_by(contradicted):
+            cases.append((at, contradicted, [(at, default)]))
+    for outcome, conditions, shown in cases:
+        claims = [
+            (at, c.claim) for at, c in shown if isinstance(c.claim, Pattern) and ANYTHING not in c.claim.args
+        ]
+        for at, claim in [(_FIRED, "none"), *claims]:
+            yield clause(
+                rule, f"kbrl_because({index}, {outcome}, {at}, {head_of(rule)}, {claim})", conditions
+            )

@@ -1,0 +1,208 @@
+"""`kbrl check`: what clingo finds over the fluents, beside what happens when the rules are played."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from math import sqrt
+from random import Random
+from statistics import fmean, variance
+
+from kbrl_cli.envs.catalog import is_atari
+from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge import possibilities
+from kbrl_cli.knowledge.diagnostics import StateError, listing
+from kbrl_cli.knowledge.reasoner import NoModelError
+from kbrl_cli.knowledge.rules import Rules, state_text
+from kbrl_cli.runs.evaluation import episode_seeds
+from kbrl_cli.runs.settings import Knowledge
+from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.seeding import Stream
+
+EPISODES, STEPS, ATARI_STEPS = 100, 20_000, 5_000
+"""Each policy plays this many episodes, but starts none after this many steps."""
+_MOST_EXAMPLES = 10
+_TITLES = {
+    "dead_ends": "a dead end, where every action is forbidden",
+    "no_model": "no stable model",
+    "cancelled_advice": "advice that the shield cancels",
+}
+
+
+@dataclass
+class Example:
+    fluents: list[str]
+    """The true ones."""
+    seen: bool
+    """Whether play came to it. If not, the environment may have no such state."""
+    state: str | None = None
+    times: int = 0
+
+
+@dataclass
+class Play:
+    """One policy's episodes. The shares are of the states in which it acted."""
+
+    mean_return: float | None
+    standard_error: float | None
+    episodes: int
+    steps: int
+    advised_share: float
+    shielded_share: float
+    counts: dict[str, int]
+
+
+@dataclass
+class RuleActivity:
+    line: int
+    text: str
+    kind: str
+    fired: int
+    can_fire: bool
+
+
+@dataclass
+class Audit:
+    ok: bool = True
+    """There are no warnings."""
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    dead_ends: list[Example] = field(default_factory=list)
+    no_model: list[Example] = field(default_factory=list)
+    cancelled_advice: list[Example] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
+    never_fire: list[RuleActivity] = field(default_factory=list)
+    rules: list[RuleActivity] = field(default_factory=list)
+    coverage: float = 0.0
+    """The share of states in the rules' own play where they advise or forbid."""
+    worse_than_random: bool = False
+    play: dict[str, Play] = field(default_factory=dict)
+
+
+def audit(knowledge: Knowledge, episodes: int | None = None, seed: int = 0) -> Audit:
+    with open_tasks(knowledge, 1, enforced=False) as (task,):
+        rules = task.rules
+        assert rules is not None
+        possible, watcher = possibilities.search(rules.reasoner), _Watcher(task, rules)
+        seeds = episode_seeds(seed, Stream.USER_EPISODES, episodes or EPISODES)
+        steps = None if episodes else ATARI_STEPS if is_atari(task.env) else STEPS
+        # A learner explores, so a shield must also hold where the advice is not followed.
+        policies = ["rules", *["shield"] * (rules.has_shield and rules.has_advice), "random"]
+        result = Audit(play={policy: watcher.play(policy, seeds, steps) for policy in policies})
+    result.coverage, result.faults = watcher.coverage, list(watcher.faults.values())
+    result.rules = [
+        RuleActivity(rule.line, rule.text, rule.kind, watcher.fired[at], at not in possible.never_fire)
+        for at, rule in enumerate(rules.statements)
+    ]
+    result.never_fire = [rule for rule in result.rules if not rule.fired]
+    for trouble, seen in watcher.seen.items():
+        examples = sorted(seen.values(), key=lambda example: -example.times)[:_MOST_EXAMPLES]
+        if not examples and trouble in possible.examples:
+            examples = [Example(rules.reasoner.true_fluents(possible.examples[trouble]), seen=False)]
+        setattr(result, trouble, examples)
+        if examples:
+            _report_trouble(result, trouble, examples[0], sum(e.times for e in seen.values()), rules)
+    if not possible.complete:
+        result.notes.append("clingo could not try all values of the fluents, so it may have missed an example")
+    _judge(result, rules)
+    return result
+
+
+def _report_trouble(result: Audit, trouble: str, example: Example, times: int, rules: Rules) -> None:
+    true = f"the true fluents are {listing(example.fluents)}" if example.fluents else "no fluent is true"
+    if not example.seen:
+        result.notes.append(f"not seen in play, but possible if {true}: {_TITLES[trouble]}")
+        return
+    text = f"{_TITLES[trouble]}: seen {times:,} time{'s' * (times > 1)}, as in the state {example.state}, where {true}"
+    if trouble == "dead_ends" and not rules.program.fallback:
+        text += "; training stops there unless the file has a `fallback`"
+    (result.notes if trouble == "cancelled_advice" else result.warnings).append(text)
+
+
+def _judge(result: Audit, rules: Rules) -> None:
+    result.warnings += result.faults
+    if not rules.statements:
+        result.warnings.append("the file has no advice and no shield yet")
+    steps = sum(play.steps for play in result.play.values())
+    for rule in result.never_fire:
+        verdict = f"never fired in {steps:,} steps of play" if rule.can_fire else "can never fire"
+        result.warnings.append(f"line {rule.line} {verdict}: {rule.text}" if rule.line else f"{rule.text} {verdict}")
+    ours, chance = result.play["rules"], result.play["random"]
+    if ours.mean_return is not None and chance.mean_return is not None:
+        margin = 2 * sqrt((ours.standard_error or 0) ** 2 + (chance.standard_error or 0) ** 2)
+        result.worse_than_random = bool(rules.statements) and ours.mean_return < chance.mean_return - margin
+        if result.worse_than_random:
+            result.warnings.append(
+                f"the rules do worse than a random policy, {ours.mean_return:.4g} against "
+                f"{chance.mean_return:.4g}: look for a reversed sign or swapped actions"
+            )
+    result.ok = not result.warnings
+
+
+class _Watcher:
+    """Plays, and keeps what the rules did. Trouble counts only in states that the shield lets play reach."""
+
+    def __init__(self, task: Task, rules: Rules) -> None:
+        self._task, self._rules = task, rules
+        self.fired: Counter[int] = Counter()
+        self.seen: dict[str, dict[bytes, Example]] = {trouble: {} for trouble in _TITLES}
+        self.faults: dict[str, str] = {}
+        self.coverage = 0.0
+
+    def play(self, policy: str, seeds: list[int], most_steps: int | None) -> Play:
+        returns: list[float] = []
+        tally, counts = Counter[str](), Counter(dict.fromkeys(self._rules.counts, 0))
+        reachable = policy != "random" or not self._rules.has_shield
+        for seed in seeds:
+            if most_steps and tally["steps"] >= most_steps and len(returns) != 1:
+                break
+            try:
+                self._episode(policy, seed, tally, reachable)
+            except NoModelError:
+                if reachable:
+                    self._note("no_model")
+            except StateError as error:
+                # The first two lines give the fault and its place; the state differs each time.
+                if reachable:
+                    self.faults.setdefault("".join(str(error).splitlines()[:2]), str(error))
+                break
+            else:
+                returns.append(self._task.total_reward)
+                counts.update(self._rules.counts)
+        steps = max(1, tally["steps"])
+        if policy == "rules":
+            self.coverage = tally["covered"] / steps
+        return Play(
+            mean_return=fmean(returns) if returns else None,
+            standard_error=sqrt(variance(returns) / len(returns)) if len(returns) > 1 else None,
+            episodes=len(returns),
+            steps=tally["steps"],
+            advised_share=tally["advised"] / steps,
+            shielded_share=tally["shielded"] / steps,
+            counts=dict(counts),
+        )
+
+    def _episode(self, policy: str, seed: int, tally: Counter[str], reachable: bool) -> None:
+        task, rules, random = self._task, self._rules, Random(seed)
+        may_cancel = reachable and rules.has_advice and rules.has_shield
+        task.reset(seed)
+        over = False
+        while not over:
+            decision = task.decision
+            tally["steps"] += 1
+            tally["advised"] += bool(decision.advised)
+            tally["shielded"] += bool(decision.forbidden)
+            tally["covered"] += bool(decision.advised or decision.forbidden)
+            for position, _ in decision.fired:
+                self.fired[position] += 1
+            if reachable and decision.dead_end:
+                self._note("dead_ends")
+            if may_cancel and possibilities.cancels_advice(rules.reasoner, rules.fluents):
+                self._note("cancelled_advice")
+            advised = decision.advised_indices if policy == "rules" else ()
+            allowed = decision.allowed_indices if policy != "random" else ()
+            over = any(task.step(random.choice(advised or allowed or range(task.n_actions)))[1:])
+
+    def _note(self, trouble: str) -> None:
+        seen, fluents = self.seen[trouble], self._rules.fluents
+        if fluents not in seen:
+            seen[fluents] = Example(self._rules.reasoner.true_fluents(fluents), True, state_text(self._task.raw))
+        seen[fluents].times += 1

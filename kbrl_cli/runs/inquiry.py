@@ -1,0 +1,141 @@
+"""`kbrl explain`: gets to the state that the user asks about, and has the rules explain it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from kbrl_cli.envs.gridworld import GridWorld
+from kbrl_cli.envs.make import make_env
+from kbrl_cli.envs.rulebook import build_rules
+from kbrl_cli.errors import UserError
+from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge.diagnostics import StateError, listing
+from kbrl_cli.knowledge.explanation import Explanation, explain
+from kbrl_cli.knowledge.observed import UNNAMED
+from kbrl_cli.knowledge.rules import Rules, state_text
+from kbrl_cli.knowledge.typed import read_fluents, read_numbers, read_state
+from kbrl_cli.knowledge.world import RAM
+from kbrl_cli.literals import literal
+from kbrl_cli.runs.evaluation import RULES_ALONE, Player, walk
+from kbrl_cli.runs.settings import Knowledge
+from kbrl_cli.runs.stage import open_tasks
+
+
+@dataclass
+class Step:
+    """A moment of an episode. `wanted` and `preferences` are the network's, by action id."""
+
+    seed: int
+    step: int
+    state: str
+    action: int
+    wanted: int | None
+    preferences: dict[int, float]
+
+
+@dataclass
+class Answer:
+    rules: Rules
+    explanation: Explanation | None = None
+    step: Step | None = None
+
+
+def about_rules(
+    knowledge: Knowledge, state: str | None, info: str | None, fluents: str | None, step: int | None, seed: int
+) -> Answer:
+    """At most one of `state`, `fluents` and `step` is given."""
+    if step is not None:
+        with open_tasks(knowledge, 1) as (task,):
+            return _at_step(RULES_ALONE, task, seed, step)
+    with make_env(knowledge) as env:
+        if (rules := knowledge.build_rules(env)) is None:
+            raise UserError("there is nothing to explain: name a rule file")
+        if fluents is None and state is None:
+            return Answer(rules)
+        if knowledge.allowed == "env" or (state is None and (knowledge.advisor or knowledge.allowed)):
+            raise UserError("--advisor and --allowed need a state to read: give --step N")
+        if state is not None:
+            return Answer(rules, _in_state(rules, env, state, info, seed))
+        return Answer(rules, _under_fluents(rules, fluents or ""))
+
+
+def about_run(folder: Path, seed: int, step: int, mode: str, best: bool, named: dict[str, Any]) -> Answer:
+    from kbrl_cli.runs.agent import open_run
+
+    with open_run(folder, mode, best, **named) as (player, task):
+        return _at_step(player, task, seed, step)
+
+
+def _at_step(player: Player, task: Task, seed: int, step: int) -> Answer:
+    """The step of the episode that `kbrl eval` and `kbrl play` show for `seed`."""
+    for at, choice in enumerate(walk(player, task, seed)):
+        if at < step:
+            continue
+        learner, first = player.scores is not None, task.first_id
+        preferences = dict(enumerate(choice.preferences, first)) if learner else {}
+        wanted = choice.wish + first if learner else None
+        moment = Step(seed, step, state_text(task.raw), choice.action + first, wanted, preferences)
+        if (rules := task.rules) is None:
+            rules = build_rules(None, "none", task.env)
+            return Answer(rules, explain(rules, task.decision, b"", None), moment)
+        state = rules.as_last_decided(task.raw, task.info)
+        return Answer(rules, explain(rules, task.decision, rules.fluents, state), moment)
+    raise UserError(f"there is no step {step}: with --seed {seed} the episode has the steps 0 to {len(task.actions) - 1}")
+
+
+def _under_fluents(rules: Rules, text: str) -> Explanation:
+    fluents = read_fluents(text, rules.program)
+    explanation = explain(rules, rules.reasoner.decide(fluents), fluents, None)
+    pairs = zip(rules.program.observed, fluents, strict=True)
+    if unnamed := [each.label for each, true in pairs if each.pattern.name == UNNAMED and not true]:
+        explanation.notes.append(f"without --state, these count as false: {listing(unnamed)}")
+    if rules.clouds.rules:
+        explanation.notes.append("cloud rules read numbers, so without --state they are left out")
+    return explanation
+
+
+def _in_state(rules: Rules, env: gym.Env, state: str, typed_info: str | None, seed: int) -> Explanation:
+    given = literal(typed_info) if typed_info else {}
+    if not isinstance(given, dict):
+        raise UserError(f"""--info takes a dictionary such as '{{"lives": 3}}', not `{typed_info}`""")
+    obs, info = _atari_state(rules, state) if rules.program.world.has_ram else _state(rules, env, state)
+    info |= given
+    rules = rules.spawn()  # so that nothing is read from the environment, which is in another state
+    rules.reset(seed)
+    try:
+        decision = rules.peek(obs, info)
+    except StateError as error:
+        if str(error).startswith("`info` has no key"):
+            raise StateError(f"""{error}\n  = help: give it with --info '{{"key": 1}}', or use --step""") from None
+        raise
+    explanation = explain(rules, decision, rules.fluents, rules.as_last_decided(obs, info))
+    if rules.memory_size:
+        explanation.notes.append("the rules' memory is as at the start of an episode; --step shows a later one")
+    return explanation
+
+
+def _state(rules: Rules, env: gym.Env, text: str) -> tuple[Any, dict[str, Any]]:
+    obs, space = read_state(text, rules.program.world.observation), env.observation_space
+    if isinstance(space, gym.spaces.Discrete):
+        if isinstance(obs, dict) or obs.item() not in range(space.start, space.start + space.n):
+            raise UserError(f"--state should be an integer from {space.start} to {space.start + space.n - 1}")
+        obs = int(obs)
+        if isinstance(base := env.unwrapped, GridWorld) and space == base.observation_space:
+            return obs, base.info_at(obs)
+    return obs, {}
+
+
+def _atari_state(rules: Rules, text: str) -> tuple[Any, dict[str, Any]]:
+    program, numbers = rules.program, read_numbers(text)
+    if (len(numbers),) == RAM.shape and all(number in range(256) for number in numbers):
+        ram = np.array(numbers, np.uint8)
+        return ram, {"ram": ram}
+    if program.reads("block(entry(info", program.inputs):
+        raise UserError(
+            "these rules read the console's RAM, so --state is its 128 bytes; "
+            '--fluents "at(ball,above)" or --step 100 is easier'
+        )
+    return read_state(text, program.world.observation), {}
