@@ -16,6 +16,7 @@ from filelock import FileLock, Timeout
 
 from kbrl_cli.atomic import atomic_write, remove_unfinished
 from kbrl_cli.errors import UserError
+from kbrl_cli.reading import read_json, reading
 
 if TYPE_CHECKING:
     from kbrl_cli.runs.settings import RunSettings
@@ -35,18 +36,6 @@ def write_text(path: Path, text: str) -> None:
 
 def write_json(path: Path, content: dict[str, Any]) -> None:
     write_text(path, json.dumps(content, indent=2) + "\n")
-
-
-def read_json(path: Path) -> dict[str, Any]:
-    try:
-        content = json.loads(path.read_bytes())
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    except (ValueError, RecursionError) as error:
-        raise UserError(f"{path} is damaged: {error}") from None
-    if not isinstance(content, dict):
-        raise UserError(f"{path} is damaged: it holds no JSON object")
-    return content
 
 
 def read_versioned(path: Path) -> dict[str, Any]:
@@ -183,20 +172,14 @@ def default_folder(settings: "RunSettings") -> Path:
 
 def read_settings(folder: Path) -> "RunSettings":
     """The settings of a saved run. Nothing that they name is imported or opened."""
-    from pydantic import ValidationError
-
     from kbrl_cli.runs.settings import RunSettings
 
     path = folder / CONFIG
     if not path.is_file():
         reason = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
         raise UserError(f"{folder} is not a run's folder: {reason}")
-    try:
+    with reading(path):
         return RunSettings.model_validate(read_versioned(path).get("settings"))
-    except ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, ("settings", *first["loc"])))
-        raise UserError(f"{path} is damaged: {place}: {first['msg']}") from None
 
 
 @cache

@@ -28,18 +28,17 @@ logger = logging.getLogger("kbrl")
 
 Files = dict[str, bytes]
 
-LEG_SECONDS = 20 * 60.0
 _CONNECT_SECONDS = 10
 _IDLE_SECONDS = 5
 
 
 class Cluster:
-    def __init__(self, address: str, leg_seconds: float = LEG_SECONDS) -> None:
+    def __init__(self, address: str) -> None:
         try:
             self._client = Client(address, timeout=_CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError) as error:
             raise UserError(f"no Dask scheduler answers at {address}: {error}") from None
-        self._leg_seconds = leg_seconds
+        self.leg_seconds = 20 * 60.0
         self._topic = f"kbrl-{secrets.token_hex(8)}"
 
     def close(self) -> None:
@@ -91,7 +90,7 @@ class Cluster:
             warnings.filterwarnings("ignore", "Sending large graph")
             key = f"{job.name}-{secrets.token_hex(8)}"
             return self._client.submit(
-                _run_leg, job, files, self._topic, self._leg_seconds, key=key, priority=priority
+                _run_leg, job, files, self._topic, self.leg_seconds, key=key, priority=priority
             )
 
     def _bring_home(self, future: Future, folder: Path) -> str | None:

@@ -17,6 +17,7 @@ from pydantic import (
 )
 
 from kbrl_cli.errors import UserError, unknown
+from kbrl_cli.reading import reading
 from kbrl_cli.runs.settings import RunSettings
 
 MAX_RUNS = 100_000
@@ -143,17 +144,12 @@ def parse_experiment(content: dict[str, Any]) -> Experiment:
 
 def read_experiment(path: Path) -> Experiment:
     """The experiment in a TOML file. A file that it names is looked for beside it first."""
-    try:
+    with reading(path):
         if path.stat().st_size > MAX_FILE_BYTES:
-            raise UserError(f"an experiment has at most {MAX_FILE_BYTES:,} bytes")
-        content = tomllib.loads(path.read_text(encoding="utf-8-sig"))
-        return parse_experiment(_beside(path.parent, content))
-    except OSError as error:
-        raise UserError(f"cannot read the experiment {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text: save it as UTF-8") from None
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
-        raise UserError(f"{path} is not valid TOML: {error}") from None
+            raise ValueError(f"an experiment has at most {MAX_FILE_BYTES:,} bytes")
+        content = _beside(path.parent, tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    try:
+        return parse_experiment(content)
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
 

@@ -17,6 +17,7 @@ from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
 
+from kbrl_cli.runs.interrupts import INTERRUPTED
 from kbrl_cli.runs.sweep import worker
 from kbrl_cli.runs.sweep.worker import Tell, receive, send
 
@@ -72,7 +73,7 @@ class Worker:
                     # A process that the user's environment forked can hold the connection open.
                     break
         code = self._process.wait()
-        return None if stopping and code == 0 else _cause_of_death(code)
+        return None if stopping and code == INTERRUPTED else _cause_of_death(code)
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):

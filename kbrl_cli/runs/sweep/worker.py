@@ -23,6 +23,7 @@ from typing import TYPE_CHECKING, Any
 
 from kbrl_cli.envs.imports import describe
 from kbrl_cli.errors import RunError, UserError
+from kbrl_cli.runs.interrupts import INTERRUPTED, stop_on_signals
 
 if TYPE_CHECKING:
     from kbrl_cli.runs.run import Progress
@@ -107,8 +108,7 @@ def main() -> None:
     os.set_inheritable(connection.fileno(), False)
     tell = partial(_tell, connection)
     faulthandler.enable()
-    # A shell's background job starts with SIGINT ignored, and we inherit that.
-    signal.signal(signal.SIGINT, signal.default_int_handler)
+    stop_on_signals()
     logging.getLogger("kbrl").setLevel(logging.INFO)
     logging.getLogger("kbrl").addHandler(_Forward(tell))
 
@@ -117,6 +117,8 @@ def main() -> None:
         threading.Thread(target=_listen, args=(connection, jobs), daemon=True).start()
         while True:
             tell("ended", _error_of(jobs.get(), tell))
+    # Not sys.exit, which would wait for any thread that a user's environment has left running.
+    os._exit(INTERRUPTED)
 
 
 if __name__ == "__main__":

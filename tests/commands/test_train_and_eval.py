@@ -1,0 +1,112 @@
+import json
+import os
+import pty
+import signal
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+
+TINY = "--no-compile -n 1e2 --eval-episodes 2 --method override"
+NOISY_ENV = """
+import os
+from gymnasium.envs.classic_control import CartPoleEnv
+
+print("a line from Python")
+os.write(1, b"a line from C\\n")
+
+class Noisy(CartPoleEnv):
+    pass
+"""
+
+
+def test_train_prints_its_summary_and_keeps_what_was_asked(kbrl):
+    result = kbrl(
+        f"train --env CartPole-v1 --rules cartpole.bc {TINY} --hyperparams gamma:0.9 net_arch:[8] --json"
+    )
+    printed = json.loads(result.stdout)
+    folder = Path(printed.pop("folder"))
+    assert printed == json.loads((folder / "summary.json").read_text())
+    assert (printed["steps"], printed["rules"], folder.parent.name) == (100, "cartpole.bc", "kbrl-runs")
+    hyperparams = json.loads((folder / "config.json").read_text())["settings"]["hyperparams"]
+    assert (hyperparams["gamma"], hyperparams["net_arch"]) == (0.9, [8])
+
+
+def test_a_used_folder_is_skipped_or_refused(kbrl):
+    first = kbrl(f"train --env cartpole {TINY} --out run")
+    saved = Path("run/summary.json").read_bytes()
+    assert kbrl(f"train --env cartpole {TINY} --out run").stdout == first.stdout
+    refused = kbrl(f"train --env cartpole {TINY} --out run --hyperparams gamma:0.5")
+    assert refused.exit_code == 2
+    assert "gamma is 0.99 there and 0.5 here" in refused.stderr
+    assert Path("run/summary.json").read_bytes() == saved
+
+
+def test_a_name_is_printed_as_it_is(kbrl):
+    Path("[bold]:smile: x.bc").write_text("move(left).")
+    result = kbrl(f"train --env cartpole --rules '[bold]:smile: x.bc' {TINY} --out '[red]out'")
+    assert "with [bold]:smile: x.bc (override)" in result.stdout
+    assert "[red]out" in result.stdout
+
+
+def test_a_run_that_fails_exits_1(kbrl):
+    Path("stuck.bc").write_text("-move(left).\n-move(right).")
+    result = kbrl(f"train --env cartpole --rules stuck.bc {TINY}")
+    assert result.exit_code == 1
+    assert "dead end" in result.stderr
+
+
+def test_eval_scores_a_run_with_and_without_its_shield(kbrl):
+    Path("right.bc").write_text("-move(left).")
+    Path("left.bc").write_text("-move(right).")
+    unshielded_violations = 0
+    for side in ("left", "right"):
+        kbrl(f"train --env cartpole --rules {side}.bc {TINY} --out {side}")
+        scores = json.loads(kbrl(f"eval {side} --episodes 3 --json").stdout)
+        assert (scores["episodes"], scores["violations"]) == (3, 0)
+        assert scores["mean_return"] < 12  # pushing one way topples the pole at once
+        unshielded_violations += json.loads(kbrl(f"eval {side} --mode unshielded --json").stdout)[
+            "violations"
+        ]
+    assert unshielded_violations > 0
+
+
+def test_eval_scores_rules_with_no_learner(kbrl):
+    def score(options):
+        return json.loads(kbrl(f"eval --env cartpole {options} --json").stdout)
+
+    assert score("--rules cartpole.bc")["mean_return"] > 300 > 40 > score("")["mean_return"]
+    assert score("")["violations"] is None
+    assert score("--seed 1") == score("--seed 1") != score("--seed 2")
+
+
+def test_json_is_alone_on_standard_output(tmp_path):
+    (tmp_path / "noisy.py").write_text(NOISY_ENV)
+    command = [sys.executable, "-m", "kbrl_cli", "eval", "--env", "noisy.py:Noisy", "--json"]
+    result = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
+    assert json.loads(result.stdout)["episodes"] == 10
+    assert "a line from Python" in result.stderr
+    assert "a line from C" in result.stderr
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads a pseudo-terminal as Linux closes it")
+def test_on_a_terminal_there_is_a_bar_and_sigterm_leaves_a_checkpoint(tmp_path):
+    line = "train --env cartpole --rules cartpole.bc --method override --no-compile --eval-freq 200 --out run"
+    ours, theirs = pty.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    command = [sys.executable, "-m", "kbrl_cli", *line.split()]
+    with subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=environment) as train:
+        os.close(theirs)
+        screen = b""
+        while not all(word in screen for word in (b"return", b"advice", b" left", "━".encode())):
+            screen += os.read(ours, 4096)
+        train.send_signal(signal.SIGTERM)
+        with suppress(OSError):
+            while more := os.read(ours, 4096):
+                screen += more
+    os.close(ours)
+    assert train.returncode == 130
+    assert b"The same command resumes from run" in screen
+    assert (tmp_path / "run/checkpoint.npz").exists()

@@ -1,0 +1,207 @@
+"""Sweeps in real processes. Each worker takes seconds to start, so a test checks several things."""
+
+import json
+import shutil
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from kbrl_cli.errors import UserError
+from kbrl_cli.reports.report import build_report
+from kbrl_cli.runs.api import train
+from kbrl_cli.runs.sweep import driver
+from kbrl_cli.runs.sweep.cluster import Cluster
+from kbrl_cli.runs.sweep.experiment import parse_experiment, read_experiment
+from kbrl_cli.runs.sweep.local import ThisMachine
+from kbrl_cli.runs.sweep.plan import plan
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults need Linux")
+
+EXPERIMENT = """
+env = "gridworld"
+rules = ["none", "shield.bc"]
+seeds = "0-1"
+steps = 400
+eval_freq = 200
+eval_episodes = 1
+max_episode_steps = 40
+compile = false
+hyperparams = {learning_starts = 50, net_arch = [8], batch_size = 8}
+"""
+CRASHING_ENV = """
+import os, signal
+from gymnasium.envs.classic_control import CartPoleEnv
+
+class Crashing(CartPoleEnv):
+    def __init__(self, how):
+        super().__init__()
+        self.how = how
+
+    def step(self, action):
+        if self.how == "raises":
+            raise KeyError("the simulator broke")
+        if self.how == "dies":
+            os.kill(os.getpid(), signal.SIGKILL)
+        return super().step(action)
+"""
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """The current folder of this module's tests, with an experiment and its rule file."""
+    folder = tmp_path_factory.mktemp("home")
+    (folder / "test.toml").write_text(EXPERIMENT)
+    (folder / "shield.bc").write_text("-walk(Dir) if at(trap, Dir).")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
+        yield folder
+
+
+def arms(**flags):
+    return plan(read_experiment(Path("test.toml")), parse_experiment(flags))
+
+
+@pytest.fixture(scope="module")
+def unbroken(home):
+    """Two jobs, so that a test which compares with it, and uses one, also shows that jobs do not matter."""
+    driver.run_sweep(arms(), home / "unbroken", ThisMachine(2))
+    return home / "unbroken"
+
+
+def test_a_run_of_a_sweep_is_the_run_that_train_makes(unbroken, harness, tmp_path):
+    results = pd.read_csv(unbroken / "results.csv")
+    assert list(results.status) == ["done"] * 4
+    assert list(results.violations > 0) == [True, True, False, False]
+
+    # Watching the rules has changed nothing in the baseline.
+    settings = {"hyperparams": {"learning_starts": 50, "net_arch": [8], "batch_size": 8}, "compile": False}
+    limits = {"steps": 400, "eval_freq": 200, "eval_episodes": 1, "max_episode_steps": 40}
+    train("gridworld", seed=1, out=tmp_path, **settings, **limits)
+    alone, swept = (
+        pd.read_csv(folder / "monitor.csv", skiprows=1)[["r", "l"]]
+        for folder in (tmp_path, unbroken / results.folder[1])
+    )
+    assert len(alone) > 5
+    assert alone.equals(swept)
+
+
+def test_other_seeds_join_a_sweep_and_other_settings_do_not(unbroken, harness, tmp_path):
+    folder = shutil.copytree(unbroken, tmp_path / "sweep")
+    before = harness.finished_runs(folder)
+    with pytest.raises(UserError, match="steps is 400 there and 500 here"):
+        driver.run_sweep(arms(steps=500), folder, ThisMachine(1))
+
+    outcome = driver.run_sweep(arms(seeds="1"), folder, ThisMachine(1))
+    assert (outcome.runs, outcome.skipped) == (2, 2)
+    assert harness.finished_runs(folder) == before
+    assert harness.tables(folder) == harness.tables(unbroken)
+
+
+def test_one_fault_after_another_loses_nothing(unbroken, harness, tmp_path):
+    out = tmp_path / "sweep"
+    command = ["test.toml", "--jobs", 1, "--out", out, "--json"]
+
+    def checkpoints():
+        return {path: path.stat().st_mtime_ns for path in out.glob("*/eval.csv")}
+
+    faults = [
+        (harness.kill_sweep, -9, ""),
+        (harness.press_ctrl_c, 130, "The same command resumes"),
+        (harness.fill_disk, 1, "File too large"),
+    ]
+    finished = {}
+    for fault, expected_status, message in faults:
+        earlier = checkpoints()
+        sweep = harness.start([*command, "--seeds", 0])
+        harness.wait_until(lambda: checkpoints() != earlier, "a new checkpoint")  # noqa: B023
+        (worker,) = harness.workers_of(sweep)
+        fault(sweep)
+        status, said = harness.finish(sweep)
+        assert status == expected_status, said
+        assert message in said
+        assert "Traceback" not in said
+        harness.wait_until(lambda: not harness.alive(worker), "the worker to end", 10)  # noqa: B023
+        assert harness.corrupt_files(out) == []
+        finished = harness.finished_runs(out) | finished
+
+    # The last command also adds a seed.
+    said = harness.complete(command)
+    assert "Resuming at step" in said
+    assert json.loads(said.splitlines()[-1])["done"] == 4
+    assert (out / "report.html").exists()
+    assert finished.items() <= harness.finished_runs(out).items()
+    assert harness.tables(out) == harness.tables(unbroken)
+
+
+def test_a_crash_is_recorded_and_stops_no_other_run(home, tmp_path):
+    (home / "crashing.py").write_text(CRASHING_ENV)
+    experiment = {
+        "env": "crashing.py:Crashing",
+        "steps": 20,
+        "eval_episodes": 1,
+        "compile": False,
+        "seeds": 0,
+    }
+    crashing = plan(parse_experiment(experiment | {"vary": {"env_kwargs.how": ["dies", "raises", "works"]}}))
+    outcome = driver.run_sweep(crashing, tmp_path, ThisMachine(1))
+
+    results = pd.read_csv(tmp_path / "results.csv")
+    assert list(results.status) == ["failed", "failed", "done"]
+    assert list(outcome.errors) == list(results.folder[:2])
+    assert "died of signal 9" in results.error[0]
+    assert "KeyError: 'the simulator broke'" in results.error[1]
+    assert "in step" in (tmp_path / results.folder[1] / "error.txt").read_text()
+
+
+def test_dask_gives_the_same_results_in_legs_and_with_a_worker_killed(unbroken, harness, tmp_path, caplog):
+    children = []
+    with harness.dask_cluster(tmp_path / "dask") as dask, closing(Cluster(dask.address)) as cluster:
+        with pytest.raises(UserError, match=r"its runs need 1,024\.0 GiB"):
+            cluster.fit([2**40])
+
+        def kill_a_worker(_progress):
+            if not children:
+                children.extend(child for worker in dask.workers for child in harness.workers_of(worker))
+                dask.workers[0].kill()
+                cluster.leg_seconds = 1000
+
+        cluster.leg_seconds = 0  # Each run's first leg ends as soon as it has begun.
+        driver.run_sweep(arms(seeds="0"), tmp_path / "sweep", cluster, kill_a_worker)
+        assert children
+        children += harness.workers_of(dask.workers[1])
+        harness.wait_until(lambda: not any(map(harness.alive, children)), "the workers' children to end", 3)
+
+    assert "Resuming at step" in caplog.text
+    made, expected = harness.tables(tmp_path / "sweep"), harness.tables(unbroken)
+    assert made.pop("results.csv") == [row for row in expected["results.csv"] if row["seed"] == "0"]
+    assert made == {name: rows for name, rows in expected.items() if "-seed0/" in name}
+
+
+class ThisProcess:
+    """Saves the start of a worker, where a test is about the runs alone."""
+
+    def fit(self, needs):
+        pass
+
+    def run(self, jobs, folder, hear):
+        for job in jobs:
+            train(out=folder / job.name, **job.settings)
+            yield job.name, ""
+
+
+def test_an_ablation_ranks_the_useful_rule_above_the_useless_one(home, tmp_path):
+    (home / "two.bc").write_text(
+        "fluent falling(left) := pole_angle + pole_velocity < 0.\n"
+        "fluent falling(right) := pole_angle + pole_velocity > 0.\n"
+        "move(right) if pole_angle > 0.2.  % too late to matter\n"
+        "move(Side) if falling(Side).\n"
+    )
+    experiment = {"env": "cartpole", "rules": "two.bc", "seeds": "0-2", "ablate": True, "compile": False}
+    short = {"steps": 150, "eval_episodes": 2, "max_episode_steps": 100}
+    driver.run_sweep(plan(parse_experiment(experiment | short)), tmp_path, ThisProcess())
+    useful, useless = build_report(tmp_path).as_json()["ranking"]
+    assert (useful["without"][:6], useless["without"][:6]) == ("line 4", "line 3")
+    assert useful["probability_of_improvement"] > useless["probability_of_improvement"]
