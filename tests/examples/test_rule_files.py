@@ -1,0 +1,88 @@
+"""The worked examples' rules, with no learner."""
+
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+from kbrl_cli import load_rules
+from kbrl_cli.runs.evaluation import evaluate_rules
+from kbrl_cli.runs.settings import resolve_knowledge
+
+SCHEDULING = Path(__file__).parents[2] / "examples" / "scheduling.py"
+MINIGRID = {"gym_packages": ["minigrid"]}
+
+
+def alone(env, rules, episodes, **options):
+    return evaluate_rules(resolve_knowledge(env=env, rules=rules, **options), episodes)
+
+
+def unshielded_counts(env, rules, episodes, **options):
+    """The file's counts with its first rule, the shield, switched off."""
+    return alone(env, rules, episodes, without=[0], **options).counts
+
+
+def test_doorkey_advice_reaches_the_goal():
+    assert alone("MiniGrid-DoorKey-6x6-v0", "doorkey.bc", 10, **MINIGRID).mean_return > 0.9
+    assert alone("MiniGrid-DoorKey-6x6-v0", None, 10, **MINIGRID).mean_return < 0.2
+
+
+@pytest.mark.parametrize(
+    ("env", "rules", "count", "options"),
+    [
+        ("MiniGrid-LavaGapS7-v0", "lavagap.bc", "burned", MINIGRID),
+        ("FrozenLake8x8-v1", "frozenlake.bc", "fell", {}),
+        ("Taxi-v4", "taxi.bc", "fined", {}),
+        (f"{SCHEDULING}:JobShop", "scheduling.bc", "overloaded", {}),
+    ],
+)
+def test_a_shield_prevents_the_harm_that_happens_without_it(env, rules, count, options):
+    assert alone(env, rules, 20, **options).counts == {count: 0}
+    assert unshielded_counts(env, rules, 20, **options)[count] >= 10
+
+
+def test_the_frozenlake_shield_is_the_most_permissive_safe_one():
+    lake = gym.make("FrozenLake8x8-v1").unwrapped
+    safe = {cell for cell in range(64) if lake.desc.flat[cell] != b"H"}
+
+    def safe_actions(cell):
+        return {a for a in range(4) if all(end in safe for _, end, _, _ in lake.P[cell][a])}
+
+    while doomed := {cell for cell in safe if not safe_actions(cell)}:
+        safe -= doomed
+    rules = load_rules("frozenlake.bc", "FrozenLake8x8-v1")
+    assert {0, 55} < safe
+    for cell in safe - {63}:
+        assert rules.decide(cell, {}).allowed == safe_actions(cell)
+
+
+def test_the_scheduling_heuristic_helps_and_needs_the_shield():
+    env, advisor = f"{SCHEDULING}:JobShop", f"{SCHEDULING}:shortest_first"
+    both = alone(env, "scheduling.bc", 10, advisor=advisor)
+    assert both.counts == {"overloaded": 0}
+    assert both.mean_return > alone(env, "scheduling.bc", 10).mean_return + 3
+    assert unshielded_counts(env, "scheduling.bc", 10, advisor=advisor) == {"overloaded": 10}
+
+
+def test_freeway_memory_beats_running_straight_across():
+    remembering = alone("freeway", "freeway.bc", 1)
+    straight = alone("freeway", "straight", 1, rules_text="up.")
+    assert remembering.mean_return >= 30 and straight.mean_return <= 25
+
+
+def test_mountaincar_advice_reaches_the_flag():
+    assert alone("MountainCar-v0", "mountaincar.bc", 10).mean_return > -150
+
+
+def test_two_cloud_inputs_beat_the_papers_one():
+    papers = alone("cartpole-v2", "cartpole-v2-cloud.bc", 10).mean_return
+    assert alone("cartpole-v2", "cartpole-v2-two-inputs.bc", 10).mean_return > 3 * papers
+
+
+@pytest.mark.parametrize(("game", "margin"), [("pong", 5), ("breakout", 50)])
+def test_anticipating_the_ball_beats_chasing_it(game, margin):
+    ours, papers = (
+        alone(game, rules, 2, max_episode_steps=2500).mean_return
+        for rules in (f"{game}-anticipate.bc", f"{game}.bc")
+    )
+    assert ours > papers + margin
