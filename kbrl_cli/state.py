@@ -15,6 +15,8 @@ def snapshot(value: Any) -> Any:
     """`value` as nested dicts and lists of JSON values and arrays. Arrays are not copied."""
     if hasattr(value, "STATE"):
         return {name: snapshot(getattr(value, name)) for name in value.STATE}
+    if hasattr(value, "detach"):  # a torch tensor, told without importing torch
+        return value.detach().cpu().numpy()
     if isinstance(value, Random):
         return list(value.getstate()[1])
     if isinstance(value, np.random.Generator):
@@ -29,6 +31,8 @@ def restore(value: Any, data: Any) -> Any:
     if hasattr(value, "STATE"):
         for name in value.STATE:
             setattr(value, name, restore(getattr(value, name), data[name]))
+    elif hasattr(value, "detach"):
+        value.copy_(value.new_tensor(data))
     elif isinstance(value, Random):
         value.setstate((Random.VERSION, tuple(data), None))
     elif isinstance(value, np.random.Generator):

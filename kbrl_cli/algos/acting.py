@@ -1,0 +1,58 @@
+"""Running a network on a few observations at a time.
+
+A torch call costs more than a small layer's arithmetic, so small networks act through NumPy views
+of the very memory that the update writes to.
+"""
+
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import torch
+from stable_baselines3.common.torch_layers import FlattenExtractor
+from torch import Tensor, nn
+
+from kbrl_cli.algos.networks import DuelingHead, ScaledInputs
+
+Forward = Callable[[np.ndarray], np.ndarray]
+_ZERO = np.zeros((), np.float32)
+
+
+def forward_of(layers: Iterable[nn.Module], otherwise: Callable[[Tensor], Tensor]) -> Forward:
+    """A function from a batch of observations to the outputs of `layers`, which may be Sequentials.
+
+    Where NumPy cannot run them (convolutions, a GPU), it calls the equivalent `otherwise`.
+    """
+    flat = [part for layer in layers for part in (layer if isinstance(layer, nn.Sequential) else [layer])]
+    device = next(parameter for layer in flat for parameter in layer.parameters()).device
+    known = (FlattenExtractor, ScaledInputs, nn.Linear, DuelingHead, nn.ReLU, nn.Tanh)
+    if device.type != "cpu" or not all(isinstance(layer, known) for layer in flat):
+
+        @torch.no_grad()
+        def through_torch(obs: np.ndarray) -> np.ndarray:
+            return otherwise(torch.as_tensor(obs, device=device)).cpu().numpy()
+
+        return through_torch
+
+    steps = [_in_numpy(layer) for layer in flat if not isinstance(layer, FlattenExtractor)]
+
+    def through_numpy(values: np.ndarray) -> np.ndarray:
+        for step in steps:
+            values = step(values)
+        return values
+
+    return through_numpy
+
+
+def _in_numpy(layer: nn.Module) -> Forward:
+    if isinstance(layer, nn.Linear):
+        # The bias has the batch's two axes, as broadcasting doubles the cost of so small a sum.
+        weight, bias = layer.weight.detach().numpy().T, layer.bias.detach().numpy()[None]
+        return lambda values: values.dot(weight) + bias
+    if isinstance(layer, ScaledInputs):
+        centre, factor = layer.centre.detach().numpy()[None], layer.factor.detach().numpy()[None]
+        return lambda values: (values - centre) * factor
+    if isinstance(layer, DuelingHead):
+        streams, actions = _in_numpy(layer.streams), layer.streams.out_features - 1
+        mixing = np.vstack([np.eye(actions) - 1 / actions, np.ones(actions)]).astype(np.float32)
+        return lambda values: streams(values).dot(mixing)
+    return np.tanh if isinstance(layer, nn.Tanh) else lambda values: np.maximum(values, _ZERO)

@@ -1,0 +1,153 @@
+"""Compiling an update function once, and keeping the result on disk."""
+
+import hashlib
+import inspect
+import logging
+import os
+import platform
+import shutil
+import tempfile
+import warnings
+import zipfile
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import FileLock
+from torch import Tensor
+
+from kbrl_cli.injection import behaviour
+
+log = logging.getLogger("kbrl")
+
+Update = Callable[..., None]
+Runner = Callable[[list[Tensor]], Any]
+
+# Below this many multiplications, a call into BLAS costs more than the product itself.
+SMALL_PRODUCT = 40_000
+
+_loaded: dict[str, Runner] = {}
+
+
+def eager(update: Update) -> Runner:
+    return lambda tensors: update(*tensors)
+
+
+def compiled(update: Update, tensors: Sequence[Tensor], tables: Collection[int], name: str) -> Runner | None:
+    """`update` as native code, or None, after a notice, where it cannot be built.
+
+    `update` changes its tensors in place. Those at the positions `tables` may have any number of
+    rows. `name` must say all that determines the function, apart from our code and the shapes.
+    """
+    shapes = [(t.dtype, t.shape[1:] if i in tables else t.shape) for i, t in enumerate(tensors)]
+    identity = f"{_platform()} {name} {shapes} {torch.get_num_threads()}"
+    key = hashlib.sha256(identity.encode()).hexdigest()[:24]
+    if key in _loaded:
+        return _loaded[key]
+    package = _cache_folder() / f"{key}.pt2"
+    if _intact(package):
+        return _load(package)
+    if not shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")):
+        log.warning("No C++ compiler was found, so the update runs uncompiled, which is slower.")
+        return None
+    try:
+        with _writable(package.parent) as folder, FileLock(folder / f"{key}.lock"):
+            package = folder / package.name
+            if not _intact(package):  # another process may have built it while we waited
+                log.info("Compiling the update for this network. This is done once.")
+                _build(package, update, tensors, tables)
+            return _load(package)
+    except (RuntimeError, OSError) as error:
+        cause = str(error).strip().splitlines()[0]
+        log.warning("The update could not be compiled (%s), so it runs uncompiled, which is slower.", cause)
+        return None
+
+
+def _load(package: Path) -> Runner:
+    # torch._inductor's own loader wraps this one, and takes a second longer to import.
+    loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)  # type: ignore[attr-defined]
+    return _loaded.setdefault(package.stem, loader.run)
+
+
+def _writable(folder: Path) -> AbstractContextManager[Path]:
+    """`folder` or, if it cannot be written to, one that lasts as long as the context."""
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        log.warning("The cache %s cannot be written to; set KBRL_CACHE_DIR to keep compiled updates.", folder)
+        return _scratch()
+    return nullcontext(folder)
+
+
+@contextmanager
+def _scratch() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory() as folder:
+        yield Path(folder)
+
+
+def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Collection[int]) -> None:
+    from torch._inductor import aoti_compile_and_package
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    # Tracing runs the function, so it gets copies; a few rows stand for a whole table.
+    examples = tuple(
+        t.new_zeros((7 + i, *t.shape[1:])) if i in tables else t.clone() for i, t in enumerate(tensors)
+    )
+    aten = torch.ops.aten
+    products = {aten.mm.default: _small_mm, aten.addmm.default: _small_addmm}
+    rows = tuple({0: torch.export.Dim.DYNAMIC} if i in tables else None for i in range(len(examples)))
+    with warnings.catch_warnings(), tempfile.TemporaryDirectory(dir=package.parent) as scratch:
+        warnings.simplefilter("ignore")  # PyTorch's notices about its own internals
+        # Export cannot see through torch.func.grad, but takes the graph that make_fx records.
+        graph = make_fx(update, decomposition_table=products)(*examples)
+        program = torch.export.export(_Traced(graph), (examples,), dynamic_shapes=(rows,))
+        built = aoti_compile_and_package(program, package_path=str(Path(scratch, package.name)))
+        Path(built).replace(package)
+
+
+class _Traced(torch.nn.Module):
+    def __init__(self, graph: torch.nn.Module) -> None:
+        super().__init__()
+        self.graph = graph
+
+    def forward(self, tensors: tuple[Tensor, ...]) -> tuple[()]:
+        self.graph(*tensors)
+        return ()
+
+
+def _small_mm(left: Tensor, right: Tensor) -> Any:
+    if left.numel() * right.shape[1] > SMALL_PRODUCT:
+        return NotImplemented
+    return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
+
+
+def _small_addmm(bias: Tensor, left: Tensor, right: Tensor) -> Any:
+    product = _small_mm(left, right)
+    return NotImplemented if product is NotImplemented else bias + product
+
+
+def _intact(package: Path) -> bool:
+    try:
+        with zipfile.ZipFile(package) as archive:
+            return archive.testzip() is None
+    except (OSError, zipfile.BadZipFile):
+        return False
+
+
+def _cache_folder() -> Path:
+    base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("KBRL_CACHE_DIR") or base / "kbrl")
+
+
+@cache
+def _platform() -> str:
+    """Our formulas, torch and the processor: native code is built for this one's instructions."""
+    formulas = [*sorted(Path(__file__).with_name("updates").glob("*.py")), Path(inspect.getfile(behaviour))]
+    formulas.append(Path(__file__).with_name("networks.py"))
+    code = hashlib.sha256(b"".join(path.read_bytes() for path in formulas)).hexdigest()
+    features = sorted(torch.cpu.get_capabilities().items())
+    return f"{code} {SMALL_PRODUCT} {torch.__version__} {platform.system()} {features}"

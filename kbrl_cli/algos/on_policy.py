@@ -1,0 +1,124 @@
+"""The learners that update on fresh rollouts: A2C and PPO."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import gymnasium as gym
+import numpy as np
+import stable_baselines3 as sb3
+import torch
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+
+from kbrl_cli.algos.acting import forward_of
+from kbrl_cli.algos.learner import Learner
+from kbrl_cli.algos.networks import ActorCritic
+from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
+from kbrl_cli.algos.rollout import Rollout
+from kbrl_cli.algos.updates.descent import Rate
+from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
+from kbrl_cli.injection.task import Task
+
+
+class ActorCriticLearner(Learner, OnPolicyAlgorithm):
+    STATE = (*Learner.STATE, "rollout")
+    clipped: ClassVar[bool]
+    normalize_advantage: bool
+
+    def _setup_update(self) -> None:
+        space, actions, policy = self.observation_space, self.action_space, self.policy
+        assert isinstance(space, gym.spaces.Box) and isinstance(actions, gym.spaces.Discrete)
+        self.rollout = Rollout(self.n_steps, self.n_envs, space.shape, np.dtype(space.dtype), int(actions.n))
+        self.optimiser = Optimiser(flatten(policy), policy.optimizer, self.max_grad_norm)
+        self.optimiser.rates[Rate.ENTROPY] = self.ent_coef
+        self.optimiser.rates[Rate.VALUE] = self.vf_coef
+        self.picks = np.arange(min(getattr(self, "batch_size", self.rollout.size), self.rollout.size))
+
+        network, towers = ActorCritic(policy), policy.mlp_extractor
+        actor = [policy.pi_features_extractor, towers.policy_net, policy.action_net]
+        critic = [policy.vf_features_extractor, towers.value_net, policy.value_net]
+        self.scores = forward_of(actor, lambda obs: network(obs)[0])
+        self.values = forward_of(critic, lambda obs: network(obs)[1])
+
+    def _bind(self) -> None:
+        guide, rollout = self.guide, self.rollout
+        self.objective = PolicyLoss(
+            ActorCritic(self.policy),
+            self.clipped,
+            self.normalize_advantage,
+            guide.replace,
+            guide.method == "mask",
+        )
+        tables = [rollout.obs, rollout.masks, rollout.steps]
+        inputs = [torch.from_numpy(array) for array in (self.picks, *tables)]
+        self.optimiser.bind(self.objective, inputs, len(tables), self.compile)
+
+    def _prefer(self) -> None:
+        row = len(self.rollout)
+        self._preferences = self._gumbel_preferences(self.scores(self.rollout.obs[row : row + self.n_envs]))
+
+    def _begin(self, lane: int, task: Task) -> None:
+        self.rollout.set_state(lane, task.obs, self.guide.masks(task))
+
+    def _store(
+        self, lane: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
+    ) -> None:
+        self.rollout.add(action, p, reward, final or done, task.obs if done and not final else None)
+        if not done:
+            self._begin(lane, task)
+
+    def _after_round(self) -> None:
+        rollout = self.rollout
+        if len(rollout) < rollout.size:
+            return
+        rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor())
+        self._set_teaching()
+        self._update()
+        # After the update, which must see the very policy that acted.
+        if self.input_range and not self.input_range.settled:
+            self._rescale_inputs(rollout.obs)
+        rollout.clear()
+
+    @abstractmethod
+    def _update(self) -> None:
+        """Learn from the finished rollout."""
+
+    def _excluded_save_params(self) -> list[str]:
+        return [*super()._excluded_save_params(), "rollout", "picks", "values", "objective"]
+
+
+class A2C(ActorCriticLearner, sb3.A2C):
+    """SB3's A2C, on the true behaviour probabilities."""
+
+    clipped = False
+
+    def _update(self) -> None:
+        self.optimiser.step(self._learning_rate())
+
+
+class PPO(ActorCriticLearner, sb3.PPO):
+    """SB3's PPO, on the true behaviour probabilities, so that its ratio starts at 1."""
+
+    clipped = True
+    clip_range: Any
+    clip_range_vf: Any
+
+    def _update(self) -> None:
+        optimiser, picks, size = self.optimiser, self.picks, self.rollout.size
+        self._note_log_probabilities()
+        remaining, learning_rate = self._progress_remaining(), self._learning_rate()
+        optimiser.rates[Rate.CLIP] = self.clip_range(remaining)
+        optimiser.rates[Rate.CLIP_VALUE] = self.clip_range_vf(remaining) if self.clip_range_vf else NO_LIMIT
+        order = np.full(size + -size % len(picks), -1)
+        for _ in range(self.n_epochs):
+            order[:size] = self.generator.permutation(size)
+            for batch in order.reshape(-1, len(picks)):
+                picks[:] = batch
+                optimiser.step(learning_rate)
+                if self.target_kl and optimiser.statistics()["train/approx_kl"] > 1.5 * self.target_kl:
+                    return
+
+    def _note_log_probabilities(self) -> None:
+        rollout = self.rollout
+        arrays = self.scores(rollout.obs[: rollout.size]), rollout.masks[: rollout.size], rollout.steps
+        _, executed = self.objective.log_probabilities(*map(torch.from_numpy, arrays))
+        rollout.steps[:, Column.LOG_PROBABILITY] = executed.numpy()

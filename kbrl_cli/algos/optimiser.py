@@ -1,0 +1,72 @@
+"""A network's weights as one flat tensor, and the update that changes them."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from kbrl_cli.algos import kernel
+from kbrl_cli.algos.updates.descent import Objective, Rate, descend, unflatten
+
+NO_LIMIT = 1e30
+
+
+def flatten(module: nn.Module) -> Tensor:
+    """Move the module's parameters into one tensor, of which they become views."""
+    parameters = dict(module.named_parameters())
+    size = sum(parameter.numel() for parameter in parameters.values())
+    flat = next(module.parameters()).new_zeros(size)
+    for name, view in unflatten(module, flat).items():
+        parameters[name].data = view.copy_(parameters[name].data)
+    return flat
+
+
+class Optimiser:
+    """Steps `weights` as the SB3 policy's own Adam or RMSprop, described by `stock`, would."""
+
+    STATE = ("weights", "first", "second", "steps")
+
+    def __init__(self, weights: Tensor, stock: torch.optim.Optimizer, max_grad_norm: float | None) -> None:
+        options = stock.defaults
+        unusual = any(options.get(key) for key in ("weight_decay", "amsgrad", "momentum", "centered"))
+        if type(stock) not in (torch.optim.Adam, torch.optim.RMSprop) or unusual:
+            raise ValueError("kbrl's learners take plain Adam or RMSprop")
+        self.weights, self.first, self.second = weights, torch.zeros_like(weights), torch.zeros_like(weights)
+        self.steps = 0
+        self._adam = isinstance(stock, torch.optim.Adam)
+        self._decays = options["betas"] if self._adam else (0.0, options["alpha"])
+        self._rates = np.zeros(len(Rate), np.float32)
+        self.rates = self._rates.data.cast("B").cast("f")  # the quickest way to write one number
+        self.rates[Rate.FIRST_DECAY], self.rates[Rate.SECOND_DECAY] = self._decays
+        self.rates[Rate.EPSILON] = options["eps"]
+        self.rates[Rate.MAX_GRAD_NORM] = max_grad_norm or NO_LIMIT
+        for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE):
+            self.rates[rate] = 1.0
+
+    def bind(self, objective: Objective, inputs: Sequence[Tensor], tables: int, compile: bool) -> None:
+        """Prepare to descend `objective`. The last `tables` of its inputs may have any number of rows."""
+        self.objective = objective
+        self.report = self.weights.new_zeros(len(objective.statistics))
+        self._tensors = [self.weights, self.first, self.second, self.report, torch.from_numpy(self._rates)]
+        self._tensors += inputs
+        update, native = descend(objective), None
+        if compile and self.weights.device.type == "cpu":
+            positions = range(len(self._tensors) - tables, len(self._tensors))
+            native = kernel.compiled(update, self._tensors, positions, repr(objective))
+        self.compiled = native is not None
+        self._run = native or kernel.eager(update)
+
+    def step(self, learning_rate: float) -> None:
+        self.steps += 1
+        if self._adam:
+            first, second = self._decays
+            learning_rate /= 1 - first**self.steps
+            self.rates[Rate.SECOND_CORRECTION] = 1 / math.sqrt(1 - second**self.steps)
+        self.rates[Rate.STEP_SIZE] = learning_rate
+        self._run(self._tensors)
+
+    def statistics(self) -> dict[str, float]:
+        """Those of the last update, under SB3's tags."""
+        return dict(zip(self.objective.statistics, self.report.tolist(), strict=True))

@@ -1,0 +1,129 @@
+"""A replay buffer that stores each observation, or each frame of a stack, once."""
+
+from collections import deque
+
+import numpy as np
+
+
+class Replay:
+    """Two rings of tables, which the update reads directly.
+
+    A *state* is a row of `states`, `masks` and, for stacked frames, `stacks`: then `states` holds
+    the newest frame, and `stacks` the rows of all of them. A *transition* is a row of `links`
+    (state, state n steps on, action) and `payoffs` (n-step return, discount).
+
+    An episode has one more state than transitions, so there is an eighth more room for states.
+    With episodes of under eight steps the oldest transitions therefore go a little early.
+    """
+
+    STATE = ("filled", "written", "oldest", "added", "_current", "_pending")
+
+    def __init__(
+        self,
+        size: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        actions: int,
+        *,
+        stacked: bool,
+        n_envs: int,
+        n_steps: int,
+        gamma: float,
+    ) -> None:
+        self.size, self.n_steps, self.gamma = size, n_steps, gamma
+        self.depth = shape[0] if stacked else 1
+        # The rows between a transition's oldest frame and the moment at which it is stored.
+        self._reach = (self.depth + 1) * n_envs * (n_steps + self.depth + 1)
+        self.rows = size + size // 8 + 2 * self._reach
+        self.states = np.zeros((self.rows, *(shape[1:] if stacked else shape)), dtype)
+        self.masks = np.zeros((self.rows, 2, actions), np.float32)
+        self.stacks = np.zeros((self.rows, self.depth), np.int64) if stacked else None
+        self.links = np.zeros((size, 3), np.int64)
+        self.payoffs = np.zeros((size, 2), np.float32)
+        self._stored_at = np.zeros(size, np.int64)
+        self.written = self.oldest = self.added = 0
+        self._current = [0] * n_envs
+        # For each environment, [state, action, reward] of the steps that wait for n rewards.
+        self._pending: tuple[deque[tuple[int, int, float]], ...] = tuple(deque() for _ in range(n_envs))
+
+    def __len__(self) -> int:
+        return self.added - self.oldest
+
+    @property
+    def tables(self) -> list[np.ndarray]:
+        """In the order that `updates.off_policy.gather` takes them."""
+        tables = [self.links, self.payoffs, self.states, self.masks]
+        return tables if self.stacks is None else [*tables, self.stacks]
+
+    @property
+    def filled(self) -> list[np.ndarray]:
+        """The part of each table that has been written, which is all that a checkpoint needs."""
+        return [table[: self.written] for table in (*self.tables, self._stored_at)]
+
+    @filled.setter
+    def filled(self, parts: list[np.ndarray]) -> None:
+        for table, part in zip((*self.tables, self._stored_at), parts, strict=True):
+            table[: len(part)] = part
+
+    def begin(self, lane: int, obs: np.ndarray, masks: np.ndarray) -> None:
+        """Start an episode of environment `lane` in the given state."""
+        self._flush(lane, self.gamma)
+        if self.stacks is None:
+            self._current[lane] = self._write(obs, masks)
+            return
+        rows = [self._write(obs[0], masks)]
+        for before, frame in zip(obs, obs[1:], strict=False):
+            rows.append(rows[-1] if np.array_equal(before, frame) else self._write(frame, masks))
+        self._current[lane] = rows[-1]
+        self.stacks[rows[-1]] = rows
+
+    def add(
+        self, lane: int, action: int, reward: float, obs: np.ndarray, masks: np.ndarray, final: bool
+    ) -> None:
+        """Store a step that led to `obs`. If `final`, no value is bootstrapped across it."""
+        before = self._current[lane]
+        if self.stacks is None:
+            row = self._write(obs, masks)
+        else:
+            row = self._write(obs[-1], masks)
+            self.stacks[row, :-1], self.stacks[row, -1] = self.stacks[before, 1:], row
+        self._current[lane] = row
+        pending = self._pending[lane]
+        pending.append((before, action, reward))
+        if final:
+            self._flush(lane, 0.0)
+        elif len(pending) == self.n_steps:
+            self._store(pending, row, self.gamma)
+
+    def pick(self, generator: np.random.Generator, out: np.ndarray) -> None:
+        """Fill `out` with the rows of uniformly drawn transitions."""
+        count = self.added - self.oldest
+        out[:] = generator.random(len(out)) * count
+        if self.oldest and count < self.size:
+            out[:] = (out + self.oldest) % self.size
+
+    def _write(self, state: np.ndarray, masks: np.ndarray) -> int:
+        row = self.written % self.rows
+        self.states[row], self.masks[row] = state, masks
+        self.written += 1
+        stale = self.written - self.rows + self._reach
+        while stale > 0 and self.oldest < self.added and self._stored_at[self.oldest % self.size] < stale:
+            self.oldest += 1
+        return row
+
+    def _flush(self, lane: int, last_discount: float) -> None:
+        pending = self._pending[lane]
+        while pending:
+            self._store(pending, self._current[lane], last_discount)
+
+    def _store(self, pending: deque[tuple[int, int, float]], next_row: int, last_discount: float) -> None:
+        total = 0.0
+        for _, _, reward in reversed(pending):
+            total = reward + self.gamma * total
+        row, action, _ = pending.popleft()
+        slot = self.added % self.size
+        self.links[slot] = row, next_row, action
+        self.payoffs[slot] = total, last_discount * self.gamma ** len(pending)
+        self._stored_at[slot] = self.written
+        self.added += 1
+        self.oldest = max(self.oldest, self.added - self.size)

@@ -1,0 +1,85 @@
+"""One step of gradient descent on a network whose weights are a single flat tensor."""
+
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Protocol
+
+import torch
+from torch import Tensor, nn
+from torch.func import functional_call, grad
+
+
+class Rate(IntEnum):
+    """Places in the tensor of numbers that may change without compiling again."""
+
+    STEP_SIZE = 0  # the learning rate, with Adam's first bias correction
+    SECOND_CORRECTION = 1  # 1 / sqrt of Adam's second bias correction
+    FIRST_DECAY = 2
+    SECOND_DECAY = 3
+    EPSILON = 4
+    MAX_GRAD_NORM = 5
+    REINFORCE = 6  # 0 during warm-up, when only the rules are taught
+    TEACH = 7
+    TEACH_SHIELD = 8
+    REWARD_SCALE = 9
+    ENTROPY = 10  # its weight in A2C and PPO; its target, as a share of the most, in SAC
+    VALUE = 11
+    CLIP = 12
+    CLIP_VALUE = 13
+
+
+class Objective(Protocol):
+    """A family's loss. Its repr names all that it depends on besides its arguments."""
+
+    @property
+    def statistics(self) -> tuple[str, ...]:
+        """SB3's tags for the numbers that come with the loss."""
+
+    def __call__(self, weights: Tensor, rates: Tensor, /, *inputs: Tensor) -> tuple[Tensor, Tensor]: ...
+
+
+def call(module: nn.Module, weights: Tensor, obs: Tensor) -> Tensor:
+    """`module(obs)`, with its parameters taken in order from the flat `weights`."""
+    return functional_call(module, unflatten(module, weights), (obs,))
+
+
+def unflatten(module: nn.Module, flat: Tensor) -> dict[str, Tensor]:
+    """Views of `flat`, named and shaped as the module's parameters."""
+    parameters = dict(module.named_parameters())
+    parts = flat.split([parameter.numel() for parameter in parameters.values()])
+    return {name: _shaped(part, parameters[name].shape) for name, part in zip(parameters, parts, strict=True)}
+
+
+def _shaped(part: Tensor, shape: torch.Size) -> Tensor:
+    if len(shape) != 4:
+        return part.view(shape)
+    outputs, inputs, height, width = shape  # convolutions run fastest with channels last
+    return part.view(outputs, height, width, inputs).permute(0, 3, 1, 2)
+
+
+def descend(objective: Objective) -> Callable[..., None]:
+    """The update: gradient, clipping by norm, and Adam's step, all written back in place.
+
+    RMSprop is Adam with a first decay of 0 and no bias corrections, so this is both.
+    """
+
+    def update(
+        weights: Tensor, first: Tensor, second: Tensor, report: Tensor, rates: Tensor, *inputs: Tensor
+    ) -> None:
+        rates = rates.to(weights.device)
+        gradient, statistics = grad(objective, has_aux=True)(weights, rates, *inputs)
+        norm = gradient.square().sum().sqrt()
+        gradient = gradient * (rates[Rate.MAX_GRAD_NORM] / (norm + 1e-6)).clamp(max=1)
+        first.lerp_(gradient, 1 - rates[Rate.FIRST_DECAY])
+        second.lerp_(gradient.square(), 1 - rates[Rate.SECOND_DECAY])
+        spread = second.sqrt() * rates[Rate.SECOND_CORRECTION] + rates[Rate.EPSILON]
+        weights.sub_(rates[Rate.STEP_SIZE] * first / spread)
+        report.copy_(statistics)
+
+    return update
+
+
+def chosen(values: Tensor, actions: Tensor) -> Tensor:
+    """`values[i, ..., actions[i]]`. A product with a mask fuses into one loop; `gather` does not."""
+    mask = torch.arange(values.shape[-1], device=values.device) == actions.unsqueeze(-1)
+    return torch.where(mask if values.dim() == 2 else mask.unsqueeze(1), values, 0).sum(-1)

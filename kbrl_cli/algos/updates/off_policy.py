@@ -1,0 +1,138 @@
+"""The losses of the learners that replay: DQN, QR-DQN and discrete SAC."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from kbrl_cli.algos.updates.descent import Rate, call, chosen
+from kbrl_cli.algos.updates.teaching import teaching_loss
+from kbrl_cli.injection.behaviour import masked, restricted
+
+
+class Batch(NamedTuple):
+    obs: Tensor
+    masks: Tensor  # (batch, 2, actions): allowed and advised
+    actions: Tensor
+    returns: Tensor  # the discounted sum of up to n rewards
+    discounts: Tensor  # γ^n, or 0 where nothing follows
+    next_obs: Tensor
+    next_allowed: Tensor
+
+
+def gather(
+    rates: Tensor,
+    picks: Tensor,
+    links: Tensor,
+    payoffs: Tensor,
+    states: Tensor,
+    masks: Tensor,
+    stacks: Tensor | None = None,
+) -> Batch:
+    """The transitions at `picks`, from the tables that `Replay` describes."""
+    rows, next_rows, actions = links[picks].unbind(1)
+    returns, discounts = payoffs[picks].unbind(1)
+    obs, next_obs = (states[r if stacks is None else stacks[r]] for r in (rows, next_rows))
+    if obs.dim() == 4:
+        obs, next_obs = (o.contiguous(memory_format=torch.channels_last) for o in (obs, next_obs))
+    parts = obs, masks[rows], actions, returns, discounts, next_obs, masks[next_rows][:, 0]
+    batch = Batch(*(part.to(rates.device) for part in parts))  # the tables stay in main memory
+    return batch._replace(returns=batch.returns * rates[Rate.REWARD_SCALE])
+
+
+def _with_teaching(loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, rates: Tensor) -> Tensor:
+    """Add the rules to a TD loss. Values count as logits in units of the mean TD error, and the
+    lesson is as heavy as the loss, so its margin and its pull both follow the scale of rewards."""
+    unit = errors.detach().abs().mean() + 1e-8
+    return rates[Rate.REINFORCE] * loss + loss.detach() * teaching_loss(values / unit, batch.masks, rates)
+
+
+@dataclass(frozen=True)
+class QLoss:
+    """DQN (Mnih et al. 2015) and, if `double`, Double DQN (van Hasselt et al. 2016)."""
+
+    network: nn.Module
+    mask_target: bool
+    double: bool
+    squared: bool
+    statistics: ClassVar = ("train/loss",)
+
+    def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        target_weights, batch = inputs[0], gather(rates, *inputs[1:])
+        next_values = call(self.network, target_weights, batch.next_obs)
+        ranking = call(self.network, weights.detach(), batch.next_obs) if self.double else next_values
+        ranking = masked(ranking, batch.next_allowed) if self.mask_target else ranking
+        next_value = chosen(next_values, ranking.argmax(-1)) if self.double else ranking.amax(-1)
+
+        values = call(self.network, weights, batch.obs)
+        errors = chosen(values, batch.actions) - (batch.returns + batch.discounts * next_value)
+        loss = (errors.square() if self.squared else _huber(errors)).mean()
+        return _with_teaching(loss, errors, values, batch, rates), loss.detach().reshape(1)
+
+
+@dataclass(frozen=True)
+class QuantileLoss:
+    """QR-DQN (Dabney et al. 2018). The network gives (batch, quantiles, actions)."""
+
+    network: nn.Module
+    mask_target: bool
+    statistics: ClassVar = ("train/loss",)
+
+    def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        target_weights, batch = inputs[0], gather(rates, *inputs[1:])
+        next_quantiles = call(self.network, target_weights, batch.next_obs)
+        ranking = next_quantiles.mean(1)
+        ranking = masked(ranking, batch.next_allowed) if self.mask_target else ranking
+        following = chosen(next_quantiles, ranking.argmax(-1))
+        targets = batch.returns.unsqueeze(1) + batch.discounts.unsqueeze(1) * following
+
+        quantiles = call(self.network, weights, batch.obs)
+        current = chosen(quantiles, batch.actions)
+        count = current.shape[1]
+        levels = (torch.arange(count, device=current.device) + 0.5).unsqueeze(1) / count
+        pairs = targets.unsqueeze(1) - current.unsqueeze(2)
+        loss = (torch.where(pairs < 0, 1 - levels, levels) * _huber(pairs)).sum(1).mean()
+        errors = (targets - current).mean(1)
+        return _with_teaching(loss, errors, quantiles.mean(1), batch, rates), loss.detach().reshape(1)
+
+
+@dataclass(frozen=True)
+class SoftLoss:
+    """Discrete SAC (Christodoulou 2019): critics, actor and temperature in one sum, as no term
+    has a gradient for another's weights. The network gives (logits, Q₁, Q₂, log α)."""
+
+    network: nn.Module
+    mask_target: bool
+    statistics: ClassVar = ("train/critic_loss", "train/actor_loss", "train/ent_coef")
+
+    def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        target_weights, batch = inputs[0], gather(rates, *inputs[1:])
+        allowed, next_allowed = batch.masks[:, 0], batch.next_allowed
+        if not self.mask_target:
+            allowed = next_allowed = torch.ones_like(allowed)
+        logits, first, second, log_alpha = call(self.network, weights, batch.obs)
+        alpha = log_alpha.detach().exp()
+
+        next_log_policy = restricted(call(self.network, weights.detach(), batch.next_obs)[0], next_allowed)
+        _, next_first, next_second, _ = call(self.network, target_weights, batch.next_obs)
+        soft_values = torch.minimum(next_first, next_second) - alpha * next_log_policy
+        targets = batch.returns + batch.discounts * (next_log_policy.exp() * soft_values).sum(-1)
+        errors = chosen(first, batch.actions) - targets
+        critic_loss = (_huber(errors) + _huber(chosen(second, batch.actions) - targets)).mean()
+
+        log_policy = restricted(logits, allowed)
+        policy = log_policy.exp()
+        actor_loss = (policy * (alpha * log_policy - torch.minimum(first, second).detach())).sum(-1).mean()
+        # The target is a share of what each state permits; above that, α would grow for ever.
+        surplus = -(policy * log_policy).sum(-1).detach() - rates[Rate.ENTROPY] * allowed.sum(-1).log()
+        loss = critic_loss + actor_loss + (log_alpha * surplus).mean()
+
+        lesson = (errors.detach().abs().mean() + alpha.sum()) * teaching_loss(logits, batch.masks, rates)
+        statistics = torch.stack([critic_loss, actor_loss, alpha.sum()]).detach()
+        return rates[Rate.REINFORCE] * loss + lesson, statistics
+
+
+def _huber(errors: Tensor) -> Tensor:
+    return functional.smooth_l1_loss(errors, torch.zeros_like(errors), reduction="none")

@@ -1,0 +1,83 @@
+"""The loss of A2C and PPO, on the probabilities that the actions were really drawn with."""
+
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from kbrl_cli.algos.updates.descent import Rate, call, chosen
+from kbrl_cli.algos.updates.teaching import teaching_loss
+from kbrl_cli.injection.behaviour import behaviour, shielded
+
+
+class Column(IntEnum):
+    """What a rollout keeps of each step, beside its observation and masks."""
+
+    ACTION = 0
+    ADVICE_PROBABILITY = 1
+    LOG_PROBABILITY = 2
+    VALUE = 3
+    ADVANTAGE = 4
+
+
+@dataclass(frozen=True)
+class PolicyLoss:
+    """A2C (Mnih et al. 2016) or, if `clipped`, PPO (Schulman et al. 2017), as SB3 has them.
+
+    The network gives (logits, values). A pick below 0 pads a short batch, and counts for nothing.
+    """
+
+    network: nn.Module
+    clipped: bool
+    normalize_advantage: bool
+    replace: bool
+    mask_advice: bool
+    statistics: ClassVar = (
+        "train/policy_gradient_loss",
+        "train/value_loss",
+        "train/entropy_loss",
+        "train/approx_kl",
+        "train/clip_fraction",
+    )
+
+    def log_probabilities(self, logits: Tensor, masks: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
+        """log π of every action, and the log-probability that the executed one really had."""
+        log_policy = shielded(logits, masks[:, 0], self.replace)
+        acting = behaviour(log_policy, masks[:, 1], steps[:, Column.ADVICE_PROBABILITY], self.mask_advice)
+        return log_policy, chosen(acting, steps[:, Column.ACTION])
+
+    def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+        picks, *tables = inputs
+        obs, masks, steps = (table[picks].to(weights.device) for table in tables)
+        real = (picks >= 0).to(weights)
+        count = real.sum()
+
+        def mean(values: Tensor) -> Tensor:
+            return (values * real).sum() / count
+
+        logits, values = call(self.network, weights, obs)
+        log_policy, log_probability = self.log_probabilities(logits, masks, steps)
+        advantages, old_values = steps[:, Column.ADVANTAGE], steps[:, Column.VALUE]
+        returns = advantages + old_values
+        if self.normalize_advantage:
+            centred = advantages - mean(advantages)
+            deviation = (mean(centred.square()) * count / (count - 1)).sqrt()
+            advantages = torch.where(count > 1, centred / (deviation + 1e-8), advantages)
+
+        if self.clipped:
+            log_ratio = log_probability - steps[:, Column.LOG_PROBABILITY]
+            ratio, clip, clip_value = log_ratio.exp(), rates[Rate.CLIP], rates[Rate.CLIP_VALUE]
+            gain = torch.minimum(advantages * ratio, advantages * ratio.clamp(1 - clip, 1 + clip))
+            values = old_values + (values - old_values).clamp(-clip_value, clip_value)
+            drift = [mean(ratio - 1 - log_ratio), mean(((ratio - 1).abs() > clip).float())]
+        else:
+            gain = advantages * log_probability
+            drift = [count * 0, count * 0]
+
+        policy_loss, value_loss = -mean(gain), mean((returns - values).square())
+        entropy_loss = mean((log_policy.exp() * log_policy).sum(-1))
+        lesson = mean(advantages.abs()) * teaching_loss(logits, masks, rates)
+        loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss + lesson
+        return loss, torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()

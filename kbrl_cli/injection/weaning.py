@@ -1,0 +1,61 @@
+"""Withdrawing advice once it stops paying, judged on training episodes alone."""
+
+from collections import deque
+from statistics import fmean
+
+WINDOW = 5  # recent episodes of each kind that are compared
+FIRST_VERDICT = 2  # episodes of each kind that are needed before any comparison
+CAUGHT_UP = 0.9  # the share of the advice's lead that the agent must make up to be on its own
+PATIENCE = 20  # the agent's episodes with no progress that halve the strength
+
+
+class Weaning:
+    """Sets the strength of advice, from 1 down to 0, by playing episodes with and without it.
+
+    The agent's first episodes on its own are those of a random policy, and set the floor. Strength
+    is the share of the way from that floor to the advised episodes' return that the agent has still
+    to go, as in QDagger. So it is 0 at once if advice does worse than the floor, it returns if the
+    agent forgets, and it does not depend on the scale of rewards.
+    """
+
+    STATE = ("strength", "_own", "_advised", "_floor", "_best", "_stalled", "_started", "_credit")
+
+    def __init__(self) -> None:
+        self.strength = 1.0
+        self._own: deque[float] = deque(maxlen=WINDOW)
+        self._advised: deque[float] = deque(maxlen=WINDOW)
+        self._floor = float("inf")
+        self._best = -float("inf")
+        self._stalled = 0
+        self._started = 0
+        self._credit = 0.0
+
+    def advise_next(self) -> bool:
+        """Whether the episode that starts now is played with advice: every other one at full
+        strength, and ever more rarely at none, so that an unlucky verdict can be overturned."""
+        self._started += 1
+        self._credit += max(self.strength / 2, min(0.5, 1 / self._started))
+        advise = self._credit >= 1
+        self._credit -= advise
+        return advise
+
+    def observe(self, advised: bool, total_reward: float) -> None:
+        """Take in a finished episode."""
+        (self._advised if advised else self._own).append(total_reward)
+        if not self._own:
+            return
+        own = fmean(self._own)
+        if not advised:
+            self._floor = min(self._floor, own)
+            self._stalled += self.strength > 0
+            if own > self._best:
+                self._best, self._stalled = own, 0
+        if min(len(self._own), len(self._advised)) >= FIRST_VERDICT:
+            self.strength = self._gap(own, fmean(self._advised)) * 0.5 ** (self._stalled // PATIENCE)
+
+    def _gap(self, own: float, advised: float) -> float:
+        lead = advised - self._floor
+        if lead <= 0:
+            # With sparse rewards both kinds of episode score alike at first, which proves nothing.
+            return float(lead == 0 and own == advised)
+        return max(0.0, 1 - (own - self._floor) / (CAUGHT_UP * lead))

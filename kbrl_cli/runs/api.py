@@ -1,0 +1,26 @@
+"""Training from Python."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from kbrl_cli.runs.folder import claim, default_folder
+from kbrl_cli.runs.run import Progress, execute
+from kbrl_cli.runs.settings import resolve
+
+
+def train(
+    env: str,
+    *,
+    out: str | Path | None = None,
+    on_progress: Callable[[Progress], None] | None = None,
+    **options: Any,
+) -> dict[str, Any]:
+    """What `kbrl train` does. Options are named as its flags, with underscores.
+
+    Gives the run's summary, with its `folder`.
+    """
+    settings = resolve(env=env, **options)
+    folder = default_folder(settings) if out is None else Path(out)
+    with claim(folder, settings):
+        return execute(settings, folder, on_progress) | {"folder": str(folder)}
