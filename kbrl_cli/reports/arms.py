@@ -70,12 +70,13 @@ class Arm:
         return ~np.isnan(self.values("steps_to_goal"))
 
     def to_goal(self, unit: str) -> np.ndarray:
-        """Each run's "steps" or "episodes" to the goal. A censored run counts as the arm's longest."""
-        return np.where(self.reached, self.values(f"{unit}_to_goal"), self.values(unit).max())
+        """Each run's "steps" or "episodes" to the goal. A censored run counts as its whole length."""
+        return np.where(self.reached, self.values(f"{unit}_to_goal"), self.values(unit))
 
-    @property
-    def median_is_censored(self) -> bool:
-        return bool(self.reached.mean() <= 0.5)
+    def median_is_censored(self, unit: str) -> bool:
+        """Whether the median would be higher had the censored runs gone on."""
+        counted = self.to_goal(unit)
+        return bool(np.median(np.where(self.reached, counted, np.inf)) > np.median(counted))
 
     @property
     def stopped_early(self) -> bool:

@@ -46,14 +46,15 @@ def compare(arm: Arm, reference: Arm) -> Comparison:
         verdict = "helps" if probability > 0.5 else "hurts"
 
     speedup = None
-    if not (arm.median_is_censored and reference.median_is_censored):
+    censored, reference_censored = (side.median_is_censored("steps") for side in (arm, reference))
+    if not (censored and reference_censored):
         # An untrained network can meet a low goal at step 0.
         speedup = statistics.ratio_of_medians(
             *(side.to_goal("steps").clip(min=1) for side in (reference, arm))
         )
     bound: Literal["at least", "at most"] | None = None
-    if arm.median_is_censored != reference.median_is_censored:
-        bound = "at most" if arm.median_is_censored else "at least"
+    if censored != reference_censored:
+        bound = "at most" if censored else "at least"
 
     finals = arm.values("final_return"), reference.values("final_return")
     return Comparison(

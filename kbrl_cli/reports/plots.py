@@ -67,7 +67,8 @@ def learning_curves(arms: Sequence[Arm]) -> Figure | None:
     axes.set_ylabel(f"return with advice off (mean, {CONFIDENCE:.0%} band)")
     alone: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for arm, colour in _coloured(arms):
-        _draw_mean(axes, arm.history.returns, arm, colour)
+        if arm.history.returns:
+            _draw_returns(axes, arm, colour)
         if arm.history.finals["rules"] and not arm.whole:
             name = ", ".join(part for part in (arm.key.rules, arm.key.variant) if part not in ("", "none"))
             alone[name] += [(level, colour) for level in arm.history.finals["rules"]]
@@ -97,7 +98,7 @@ def rule_activity(arms: Sequence[Arm]) -> Figure | None:
     axes = figure.add_subplot(title=f"Advice rate: {_clip(str(arms[0].key.task))}", xlabel="training steps")
     _place(figure, axes, 0.85, below, _WIDTH - 1.15, 1.75)
     for arm, colour in advised:
-        _draw_mean(axes, arm.history.advice, arm, colour)
+        _draw_advice(axes, arm, colour)
     axes.set_ylim(-0.02, 1.02)
     axes.yaxis.set(ticks=[0, 0.5, 1], major_formatter=PercentFormatter(1))
     if advised:
@@ -115,19 +116,33 @@ def _coloured(arms: Sequence[Arm]) -> list[tuple[Arm, str]]:
     return [(arm, _GREY if lone_baseline and arm.key.method == "none" else next(colours)) for arm in arms]
 
 
-def _draw_mean(axes: Axes, curves: Sequence[Curve], arm: Arm, colour: str) -> None:
-    if not curves:
-        return
+def _aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
+    """Common steps, and the curves' values at them: (runs, steps)."""
     steps = np.unique(np.concatenate([curve.steps for curve in curves]))
     if len(steps) > _POINTS:
         steps = np.linspace(steps[0], steps[-1], _POINTS)
-    values = np.array([curve.at(steps) for curve in curves])
+    return steps, np.array([curve.at(steps) for curve in curves])
+
+
+def _draw_returns(axes: Axes, arm: Arm, colour: str) -> None:
+    steps, values = _aligned(arm.history.returns)
     mean, half_width = mean_band(values)
-    seeds = f"{len(curves)} seed{'s' * (len(curves) > 1)}" + ("" if arm.done else ", unfinished")
-    axes.plot(steps, mean, color=colour, marker="o" * (len(steps) == 1), label=f"{seeds}: {_clip(arm.label)}")
+    _draw_line(axes, Curve(steps, mean), len(values), arm, colour)
     # With two or three seeds a band would otherwise run far past any return that the task can give.
     low, high = np.clip([mean - half_width, mean + half_width], values.min(), values.max())
     axes.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
+
+
+def _draw_advice(axes: Axes, arm: Arm, colour: str) -> None:
+    """The mean of the runs that are still training: one that has stopped takes no advice."""
+    steps, values = _aligned(arm.history.advice)
+    training = np.array([steps <= curve.steps[-1] for curve in arm.history.advice])
+    _draw_line(axes, Curve(steps, values.mean(0, where=training)), len(values), arm, colour)
+
+
+def _draw_line(axes: Axes, curve: Curve, seeds: int, arm: Arm, colour: str) -> None:
+    label = f"{seeds} seed{'s' * (seeds > 1)}{', unfinished' * (not arm.done)}: {_clip(arm.label)}"
+    axes.plot(*curve, color=colour, marker="o" * (len(curve.steps) == 1), label=label)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.margins(x=0.005)
     axes.grid(color="#e8e8e8")

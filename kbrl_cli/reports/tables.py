@@ -172,7 +172,7 @@ def _interval(row: Figures, name: str, unit: str = "") -> str | None:
 
 def _to_goal(arm: Arm, row: Figures, unit: str) -> str | None:
     median = row.get(f"median_{unit}_to_goal")
-    return None if median is None else ("> " if arm.median_is_censored else "") + f"{median:,.0f}"
+    return None if median is None else ("> " if arm.median_is_censored(unit) else "") + f"{median:,.0f}"
 
 
 def _speedup(row: Figures) -> str | None:

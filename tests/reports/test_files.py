@@ -96,6 +96,12 @@ def test_the_plots_hold_the_means_the_rules_alone_and_each_rule(tmp_path, arm):
     assert (fired.collections[0].get_array()[0, 0], agreed.collections[0].get_array()[0, 0]) == (0.4, 0.52)
 
 
+def test_a_run_that_has_stopped_leaves_the_advice_rate(tmp_path, arm):
+    arm([500, 4000], stop=True)
+    advice = plots.rule_activity(list(build_report(tmp_path).figures)).axes[0]
+    assert advice.lines[0].get_ydata()[-1] == 0.25
+
+
 def test_more_arms_than_colours_are_split_over_plots(tmp_path, arm):
     for number in range(9):
         arm([5000], "none", settings={"hyperparams": {"batch_size": number}})
