@@ -130,6 +130,8 @@ def combine(algo: str, preset: dict[str, Any], given: dict[str, Any]) -> dict[st
     if not isinstance(nested, dict):
         raise UserError("setting `policy_kwargs` should be a dictionary, such as {'net_arch': [64, 64]}")
     given = nested | given
+    if isinstance(given.get("activation_fn"), str):  # RL Zoo writes nn.ReLU
+        given["activation_fn"] = given["activation_fn"].removeprefix("nn.").lower()
     if "exploration_fraction" in given:
         given.setdefault("exploration_steps", None)
 

@@ -29,6 +29,9 @@ Runner = Callable[[list[Tensor]], Any]
 # Below this many multiplications, a call into BLAS costs more than the product itself.
 SMALL_PRODUCT = 40_000
 
+# One allocation for all intermediate results, and fused multiply-adds.
+_OPTIONS = {"memory_planning": True, "cpp.enable_floating_point_contract_flag": "fast"}
+
 _loaded: dict[str, Runner] = {}
 
 
@@ -105,7 +108,8 @@ def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Col
         # Export cannot see through torch.func.grad, but takes the graph that make_fx records.
         graph = make_fx(update, decomposition_table=products)(*examples)
         program = torch.export.export(_Traced(graph), (examples,), dynamic_shapes=(rows,))
-        built = aoti_compile_and_package(program, package_path=str(Path(scratch, package.name)))
+        built = str(Path(scratch, package.name))
+        aoti_compile_and_package(program, package_path=built, inductor_configs=dict(_OPTIONS))
         Path(built).replace(package)
 
 
@@ -150,4 +154,4 @@ def _platform() -> str:
     formulas.append(Path(__file__).with_name("networks.py"))
     code = hashlib.sha256(b"".join(path.read_bytes() for path in formulas)).hexdigest()
     features = sorted(torch.cpu.get_capabilities().items())
-    return f"{code} {SMALL_PRODUCT} {torch.__version__} {platform.system()} {features}"
+    return f"{code} {SMALL_PRODUCT} {_OPTIONS} {torch.__version__} {platform.system()} {features}"

@@ -1,6 +1,7 @@
 """A replay buffer that stores each observation, or each frame of a stack, once."""
 
 from collections import deque
+from itertools import pairwise
 
 import numpy as np
 
@@ -72,7 +73,7 @@ class Replay:
             self._current[lane] = self._write(obs, masks)
             return
         rows = [self._write(obs[0], masks)]
-        for before, frame in zip(obs, obs[1:], strict=False):
+        for before, frame in pairwise(obs):
             rows.append(rows[-1] if np.array_equal(before, frame) else self._write(frame, masks))
         self._current[lane] = rows[-1]
         self.stacks[rows[-1]] = rows
@@ -98,7 +99,9 @@ class Replay:
     def pick(self, generator: np.random.Generator, out: np.ndarray) -> None:
         """Fill `out` with the rows of uniformly drawn transitions."""
         count = self.added - self.oldest
-        out[:] = generator.random(len(out)) * count
+        draws = generator.random(len(out))
+        draws *= float(count)
+        out[:] = draws
         if self.oldest and count < self.size:
             out[:] = (out + self.oldest) % self.size
 
@@ -126,4 +129,5 @@ class Replay:
         self.payoffs[slot] = total, last_discount * self.gamma ** len(pending)
         self._stored_at[slot] = self.written
         self.added += 1
-        self.oldest = max(self.oldest, self.added - self.size)
+        if self.added - self.oldest > self.size:
+            self.oldest += 1

@@ -1,7 +1,7 @@
 """One environment being played, with its rules and the network's view of it."""
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -49,15 +49,15 @@ class Task:
         """Start the episode that `seed` determines."""
         self.seed, self.actions = seed, []
         self.total_reward, self.violations, self.dead_ends = 0.0, 0, 0
-        self.raw, self.info = self.env.reset(seed=seed)
+        raw, info = self.env.reset(seed=seed)
         if self.rules is not None:
             self.rules.reset(seed)
-        self._observe(self.enforced)
+        self.observe(raw, info, self.enforced)
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """Execute `action`; give the reward, and whether the episode terminated or was truncated."""
         action_id = action + self.first_id
-        self.raw, raw_reward, terminated, truncated, self.info = self.env.step(action_id)
+        raw, raw_reward, terminated, truncated, info = self.env.step(action_id)
         reward = float(raw_reward)
         self.total_reward += reward
         self.actions.append(action)
@@ -66,12 +66,12 @@ class Task:
             self.violations += action_id in self.decision.forbidden
             self.dead_ends += self.decision.dead_end
             if rules.needs_record:
-                rules.record(action_id, reward, terminated, truncated, self.raw, self.info)
+                rules.record(action_id, reward, terminated, truncated, raw, info)
             if terminated:  # nothing follows, so the rules need make no sense of this state
-                self.decision = self.silence
-                self.obs = self.encoder.encode(self.raw, rules.memory)
+                self.raw, self.info, self.decision = raw, info, self.silence
+                self.obs = self.encoder.encode(raw, rules.memory)
                 return reward, terminated, truncated
-        self._observe(self.enforced and not truncated)
+        self.observe(raw, info, self.enforced and not truncated)
         return reward, terminated, truncated
 
     def episode(self) -> Episode:
@@ -87,10 +87,11 @@ class Task:
                 return False
         return np.array_equal(self.obs, obs)
 
-    def _observe(self, must_act: bool) -> None:
-        rules = self.rules
+    def observe(self, raw: Any, info: dict[str, Any], must_act: bool) -> None:
+        """Take in a new state. If the agent `must_act` in it, a dead end is an error."""
+        self.raw, self.info, rules = raw, info, self.rules
         if rules is None:
-            self.obs = self.encoder.encode(self.raw)
+            self.obs = self.encoder.encode(raw)
             return
-        self.decision = (rules.decide if must_act else rules.peek)(self.raw, self.info)
-        self.obs = self.encoder.encode(self.raw, rules.memory)
+        self.decision = (rules.decide if must_act else rules.peek)(raw, info)
+        self.obs = self.encoder.encode(raw, rules.memory)

@@ -7,9 +7,10 @@ from typing import Any, NamedTuple
 from kbrl_cli.envs.imports import describe
 from kbrl_cli.errors import RunError, UserError
 from kbrl_cli.knowledge.diagnostics import StateError
+from kbrl_cli.reading import read_json
 from kbrl_cli.runs.checkpoint import CHECKPOINT
 from kbrl_cli.runs.evaluation import side_by_side
-from kbrl_cli.runs.folder import SUMMARY, read_json, write_json
+from kbrl_cli.runs.folder import SUMMARY, write_json
 from kbrl_cli.runs.memory import refuse_too_large
 from kbrl_cli.runs.settings import RunSettings
 from kbrl_cli.runs.stage import open_tasks

@@ -8,7 +8,8 @@ import numpy as np
 from gymnasium import spaces
 
 from kbrl_cli.errors import UserError
-from kbrl_cli.runs.folder import read_json, write_json
+from kbrl_cli.reading import read_json
+from kbrl_cli.runs.folder import write_json
 
 SPACES = "spaces.json"
 
