@@ -25,6 +25,7 @@ COLUMNS = frozenset(
     seed steps final_return best_return steps_to_goal episodes_to_goal train_seconds compiled goal counts
     exact status error folder variant without""".split()  # noqa: SIM905
 )
+_FULL_ACTION_SET = 18
 
 
 def load_rules(path: str | os.PathLike[str], env: str | gym.Env) -> Rules:
@@ -80,12 +81,15 @@ def world_of(env: gym.Env) -> World:
     name = builtin or game or (env.spec.id if env.spec else type(env.unwrapped).__name__)
     if not isinstance(space, gym.spaces.Discrete):
         raise UserError(f"rules need a Discrete action space, and {name} has {type(space).__name__}")
-    vocabulary = _vocabulary(builtin) if builtin else None
-    if game is not None:
-        meanings = env.unwrapped.get_action_meanings()  # type: ignore[attr-defined]
+    vocabulary = None
+    # A wrapper that changes the actions takes their meanings away.
+    if space == env.unwrapped.action_space:
+        meanings = env.unwrapped.get_action_meanings() if game else []  # type: ignore[attr-defined]
         # The bundled ids are those of ALE's minimal action set.
-        if len(meanings) != space.n or not builtin or len(meanings) == 18:
-            vocabulary = ("ALE's actions", _ale_actions(meanings) if len(meanings) == space.n else "")
+        if builtin and len(meanings) < _FULL_ACTION_SET:
+            vocabulary = _vocabulary(builtin)
+        elif game:
+            vocabulary = ("ALE's actions", _ale_actions(meanings))
     actions = range(int(space.start), int(space.start + space.n))
     return World(name, layout_of(env.observation_space), actions, vocabulary, game is not None, COLUMNS)
 

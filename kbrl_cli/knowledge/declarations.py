@@ -1,6 +1,6 @@
 """Checks what a file declares: numbers, fluents, actions, counts and the fallback."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from kbrl_cli.knowledge import limits, syntax
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, Mistakes, mistake
@@ -12,11 +12,14 @@ from kbrl_cli.knowledge.terms import Pattern
 _TAKEN = {"obs", "info", "ram", "t"}
 
 
-def declare(expressions: Expressions, files: Sequence[list[Node]], mistakes: Mistakes) -> None:
-    """Define the names of each file in turn, and check every definition, whether it is used or not."""
+def declare(expressions: Expressions, vocabulary: list[Node], own: list[Node], mistakes: Mistakes) -> None:
+    """Define all names, and check the file's own definitions, used or not.
+
+    The vocabulary's are checked when they are used, since a wrapper may have changed the observation.
+    """
     declarations = [
         node
-        for nodes in files
+        for nodes in (vocabulary, own)
         # Plain names come first, so that a range may use a number from any line.
         for node in sorted(
             (node for node in nodes if isinstance(node, Declaration) and node.keyword != "count"),
@@ -26,8 +29,8 @@ def declare(expressions: Expressions, files: Sequence[list[Node]], mistakes: Mis
     for declaration in declarations:
         with mistakes.collect():
             _define(expressions, declaration)
-    by_place = sorted(expressions.names.of_kind("number", "fluent"), key=lambda m: m.declaration.span.start)
-    for members in _by_declaration(by_place):
+    families = _by_declaration(expressions.names.of_kind("number", "fluent"))
+    for members in (families[node] for node in own if node in families):
         with mistakes.collect():
             for member in members:
                 expressions.definition(member, member.declaration.span)
@@ -46,17 +49,17 @@ def _define(expressions: Expressions, declaration: Declaration) -> None:
             raise LimitError(Diagnostic(message, head.span, "reached here", "use smaller ranges"))
 
 
-def _by_declaration(members: Iterable[Member]) -> Iterable[list[Member]]:
+def _by_declaration(members: Iterable[Member]) -> dict[Node, list[Member]]:
     """Families are reported on once, however many of their members share a mistake."""
-    groups: dict[Declaration, list[Member]] = {}
+    groups: dict[Node, list[Member]] = {}
     for member in members:
         groups.setdefault(member.declaration, []).append(member)
-    return groups.values()
+    return groups
 
 
 def action_ids(expressions: Expressions, mistakes: Mistakes) -> dict[Pattern, frozenset[int]]:
     world, ids = expressions.world, {}
-    for members in _by_declaration(expressions.names.of_kind("action")):
+    for members in _by_declaration(expressions.names.of_kind("action")).values():
         with mistakes.collect():
             for member in members:
                 found = {

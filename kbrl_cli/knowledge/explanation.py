@@ -191,7 +191,7 @@ class _Evidence:
             # A constant such as `left` has no value, nor has an index that a guard keeps from being read.
             with suppress(RuleError):
                 value = expressions.named(expressions.scalar(node, observed.bindings), node.span)
-                if value.known is None and node is not observed.node:
+                if node is not observed.node:
                     text = re.sub(
                         r"\b[A-Z]\w*", lambda m: str(observed.bindings.get(m[0], m[0])), node.span.text
                     )

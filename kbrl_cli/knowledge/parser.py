@@ -5,7 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from lark import Lark, Token, Transformer_NonRecursive, UnexpectedToken, v_args
+from lark import Lark, Token, Tree, UnexpectedToken
 
 from kbrl_cli.knowledge import limits, syntax, tokens
 from kbrl_cli.knowledge.diagnostics import (
@@ -82,7 +82,7 @@ def _parse_statement(statement: list[Token], source: Source) -> Node:
             tree = parser.feed_token(token)
         except UnexpectedToken:
             raise _syntax_error(statement, position, source) from None
-    node: Node = _Builder(source).transform(tree)
+    node = _Builder(source).build(tree)
     level = [node]
     for _ in range(limits.NESTING):
         if not (level := [child for parent in level for child in parent.children()]):
@@ -148,13 +148,19 @@ def _of_type(kind: type, parts: tuple[Any, ...]) -> tuple[Any, ...]:
     return tuple(part for part in parts if isinstance(part, kind))
 
 
-@v_args(inline=True)
-class _Builder(Transformer_NonRecursive):
+class _Builder:
     """Makes a node of each of the grammar's rules. Lists are tuples, and a `for` clause is a list."""
 
     def __init__(self, source: Source) -> None:
-        super().__init__(visit_tokens=False)
         self.source = source
+
+    def build(self, tree: Tree) -> Node:
+        """From the leaves up, without recursion, since the depth is not yet known to be within the limit."""
+        built: dict[int, Any] = {}
+        for part in tree.iter_subtrees():
+            children = [built.get(id(child), child) for child in part.children]
+            built[id(part)] = getattr(self, part.data)(*children)
+        return built[id(tree)]
 
     def span(self, *parts: Any) -> Span:
         first, last = parts[0], parts[-1]

@@ -129,7 +129,7 @@ def load_program(name: str, text: str | None, world: World) -> Program:
     vocabulary = parse(make_source(*world.vocabulary)) if world.vocabulary else []
     mistakes = Mistakes()
     expressions = Expressions(Names(world.name), world)
-    declarations.declare(expressions, [vocabulary, nodes], mistakes)
+    declarations.declare(expressions, vocabulary, nodes, mistakes)
     actions = declarations.action_ids(expressions, mistakes)
     blocks = asp.read_blocks(
         [node for node in nodes if isinstance(node, syntax.AspBlock)], _words(expressions)

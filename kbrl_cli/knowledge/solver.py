@@ -51,7 +51,7 @@ class Solver:
         self._literals = [self._literal(atom) for atom in externals]
         self._state: Sequence[int | None] = bytes(len(externals))
         self._seconds = seconds
-        self._texts: dict[clingo.Symbol, str] = {}
+        self._texts: dict[int, str] = {}
         self._lock = threading.Lock()
         self._configure(enum_mode="brave", opt_mode="optN", models="0")
 
@@ -100,8 +100,9 @@ class Solver:
             return result, None if model is None else read(model)
 
     def _shown(self, model: clingo.Model) -> list[str]:
-        texts = self._texts
-        return [texts.get(atom) or texts.setdefault(atom, str(atom)) for atom in model.symbols(shown=True)]
+        # Making, hashing and comparing a Symbol for each atom would double the cost of a solve.
+        texts, handles = self._texts, model.symbols(shown=True)._p_symbols  # type: ignore[attr-defined]
+        return [texts.get(each) or texts.setdefault(each, str(clingo.Symbol(each))) for each in handles]
 
     def _assign(self, state: Sequence[int | None]) -> None:
         before, self._state = self._state, [2] * len(state)  # unknown, should Ctrl-C stop the loop

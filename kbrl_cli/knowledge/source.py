@@ -5,6 +5,7 @@ from pathlib import Path
 from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.diagnostics import Source, Span, mistake
+from kbrl_cli.reading import reading
 
 # A fixed table and not NFKC, which would turn `10²` into `102`.
 _TO_ASCII = str.maketrans(
@@ -15,15 +16,10 @@ _TO_ASCII = str.maketrans(
 
 def read_text(path: Path) -> str:
     """The text of a rule file, read no further than the limit on its size."""
-    try:
-        with path.open("rb") as file:
-            data = file.read(limits.FILE_BYTES + 1)
+    with reading(path), path.open("rb") as file:
+        data = file.read(limits.FILE_BYTES + 1)
         _check_size(len(data), str(path))
         return data.decode("utf-8-sig")
-    except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise UserError(f"{path} is not UTF-8 text: save it with the encoding UTF-8") from None
 
 
 def make_source(name: str, text: str) -> Source:

@@ -1,7 +1,7 @@
 """The syntax tree of a rule file."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 from kbrl_cli.knowledge.diagnostics import Span
 
@@ -11,8 +11,7 @@ class Node:
     span: Span
 
     def children(self) -> Iterator["Node"]:
-        for field in fields(self):
-            value = getattr(self, field.name)
+        for value in vars(self).values():
             for item in value if isinstance(value, tuple) else (value,):
                 if isinstance(item, Node):
                     yield item

@@ -101,7 +101,9 @@ def audit(knowledge: Knowledge, episodes: int | None = None, seed: int = 0) -> A
         if examples:
             _report_trouble(result, trouble, examples[0], sum(e.times for e in seen.values()), rules)
     if not possible.complete:
-        result.notes.append("clingo could not try all values of the fluents, so it may have missed an example")
+        result.notes.append(
+            "clingo could not try all values of the fluents, so it may have missed an example"
+        )
     _judge(result, rules)
     return result
 
@@ -111,7 +113,8 @@ def _report_trouble(result: Audit, trouble: str, example: Example, times: int, r
     if not example.seen:
         result.notes.append(f"not seen in play, but possible if {true}: {_TITLES[trouble]}")
         return
-    text = f"{_TITLES[trouble]}: seen {times:,} time{'s' * (times > 1)}, as in the state {example.state}, where {true}"
+    text = f"{_TITLES[trouble]}: seen {times:,} time{'s' * (times > 1)}, "
+    text += f"as in the state {example.state}, where {true}"
     if trouble == "dead_ends" and not rules.program.fallback:
         text += "; training stops there unless the file has a `fallback`"
     (result.notes if trouble == "cancelled_advice" else result.warnings).append(text)
@@ -122,9 +125,12 @@ def _judge(result: Audit, rules: Rules) -> None:
     if not rules.statements:
         result.warnings.append("the file has no advice and no shield yet")
     steps = sum(play.steps for play in result.play.values())
-    for rule in result.never_fire:
+    # A fault cuts play short, which is no sign that a rule is idle.
+    for rule in (rule for rule in result.never_fire if not (rule.can_fire and result.faults)):
         verdict = f"never fired in {steps:,} steps of play" if rule.can_fire else "can never fire"
-        result.warnings.append(f"line {rule.line} {verdict}: {rule.text}" if rule.line else f"{rule.text} {verdict}")
+        result.warnings.append(
+            f"line {rule.line} {verdict}: {rule.text}" if rule.line else f"{rule.text} {verdict}"
+        )
     ours, chance = result.play["rules"], result.play["random"]
     if ours.mean_return is not None and chance.mean_return is not None:
         margin = 2 * sqrt((ours.standard_error or 0) ** 2 + (chance.standard_error or 0) ** 2)
@@ -204,5 +210,7 @@ class _Watcher:
     def _note(self, trouble: str) -> None:
         seen, fluents = self.seen[trouble], self._rules.fluents
         if fluents not in seen:
-            seen[fluents] = Example(self._rules.reasoner.true_fluents(fluents), True, state_text(self._task.raw))
+            seen[fluents] = Example(
+                self._rules.reasoner.true_fluents(fluents), True, state_text(self._task.raw)
+            )
         seen[fluents].times += 1

@@ -44,7 +44,12 @@ class Answer:
 
 
 def about_rules(
-    knowledge: Knowledge, state: str | None, info: str | None, fluents: str | None, step: int | None, seed: int
+    knowledge: Knowledge,
+    state: str | None,
+    info: str | None,
+    fluents: str | None,
+    step: int | None,
+    seed: int,
 ) -> Answer:
     """At most one of `state`, `fluents` and `step` is given."""
     if step is not None:
@@ -83,7 +88,9 @@ def _at_step(player: Player, task: Task, seed: int, step: int) -> Answer:
             return Answer(rules, explain(rules, task.decision, b"", None), moment)
         state = rules.as_last_decided(task.raw, task.info)
         return Answer(rules, explain(rules, task.decision, rules.fluents, state), moment)
-    raise UserError(f"there is no step {step}: with --seed {seed} the episode has the steps 0 to {len(task.actions) - 1}")
+    raise UserError(
+        f"there is no step {step}: with --seed {seed} the episode has the steps 0 to {len(task.actions) - 1}"
+    )
 
 
 def _under_fluents(rules: Rules, text: str) -> Explanation:
@@ -109,11 +116,15 @@ def _in_state(rules: Rules, env: gym.Env, state: str, typed_info: str | None, se
         decision = rules.peek(obs, info)
     except StateError as error:
         if str(error).startswith("`info` has no key"):
-            raise StateError(f"""{error}\n  = help: give it with --info '{{"key": 1}}', or use --step""") from None
+            raise StateError(
+                f"""{error}\n  = help: give it with --info '{{"key": 1}}', or use --step"""
+            ) from None
         raise
     explanation = explain(rules, decision, rules.fluents, rules.as_last_decided(obs, info))
     if rules.memory_size:
-        explanation.notes.append("the rules' memory is as at the start of an episode; --step shows a later one")
+        explanation.notes.append(
+            "the rules' memory is as at the start of an episode; --step shows a later one"
+        )
     return explanation
 
 
