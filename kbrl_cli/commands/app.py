@@ -19,6 +19,7 @@ COMMANDS: list[str] = [
     "sweep",
     "report",
     "eval",
+    "play",
     "init",
     "check",
     "explain",
@@ -81,5 +82,5 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             # A pipe that is not UTF-8 should not lose a result over one `×` or a user's name.
-            stream.reconfigure(errors="replace")
+            stream.reconfigure(errors="backslashreplace")
     app(prog_name="kbrl")

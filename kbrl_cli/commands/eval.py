@@ -52,8 +52,8 @@ def eval(
 
     task: Knowledge
     if folder is not None:
-        from kbrl_cli.runs.agent import evaluate_run
         from kbrl_cli.runs.folder import read_settings
+        from kbrl_cli.runs.saved import evaluate_run
 
         if rules is not None:
             raise UserError("a run is scored with its own rules: leave out --rules, or the folder")

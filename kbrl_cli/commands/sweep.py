@@ -1,5 +1,6 @@
 """`kbrl sweep`."""
 
+import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -75,8 +76,12 @@ def run_with_progress(arms: "list[Arm]", folder: Path, jobs: int | None, schedul
 
 
 def _split(given: str | list[str]) -> list[str]:
-    items = [given] if isinstance(given, str) else given
-    return [word for item in items for word in ([item] if Path(item).is_file() else comma_list(item))]
+    """At commas, but for those in the name of a file."""
+    words = []
+    for item in [given] if isinstance(given, str) else given:
+        # Path.is_file would raise for a list that is too long to be a name.
+        words += [item] if os.path.isfile(item) else comma_list(item)  # noqa: PTH113
+    return words
 
 
 def _status(now: "SweepProgress") -> str:

@@ -17,6 +17,7 @@ from kbrl_cli.commands.options import (
     takes,
 )
 from kbrl_cli.commands.progress import progress
+from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
     from kbrl_cli.runs.run import Progress
@@ -38,7 +39,7 @@ def train(
     **options: Any,
 ) -> None:
     """Train one agent. The same command again resumes it."""
-    from kbrl_cli.runs.folder import claim, default_folder
+    from kbrl_cli.runs.folder import SUMMARY, claim, default_folder
     from kbrl_cli.runs.settings import resolve
 
     settings = resolve(env=env, algo=algo, rules=rules, method=method, seed=seed, **options)
@@ -47,10 +48,14 @@ def train(
         from kbrl_cli.runs.run import execute
 
         summary = execute(settings, folder, lambda now: show(now.step / now.total, _status(now)))
+    try:
+        title, result = _title(summary), _result(summary)
+    except (KeyError, TypeError, ValueError):
+        raise UserError(f"{folder / SUMMARY} is damaged: remove it to make this run again") from None
     if as_json:
         output.print_json({**summary, "folder": folder})
     else:
-        output.print_fields({**_result(summary), "folder": folder}, title=_title(summary))
+        output.print_fields({**result, "folder": folder}, title)
 
 
 def _status(now: "Progress") -> str:

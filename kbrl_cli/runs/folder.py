@@ -10,16 +10,15 @@ from contextlib import contextmanager, suppress
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from filelock import FileLock, Timeout
 
+from kbrl_cli.algos.hyperparams import ALGOS, combine
 from kbrl_cli.atomic import atomic_write, remove_unfinished
-from kbrl_cli.errors import UserError
+from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reading import read_json, reading
-
-if TYPE_CHECKING:
-    from kbrl_cli.runs.settings import RunSettings
+from kbrl_cli.runs.settings import RunSettings
 
 FORMAT_VERSION = 1
 DEFAULT_ROOT = Path("kbrl-runs")
@@ -81,7 +80,7 @@ def _refuse_foreign(folder: Path, marker: str) -> None:
 
 
 @contextmanager
-def claim(folder: Path, settings: "RunSettings", command: list[str] | None = None) -> Iterator[None]:
+def claim(folder: Path, settings: RunSettings, command: list[str] | None = None) -> Iterator[None]:
     """Hold `folder` for the run with these settings, new or resumed."""
     made = [path for path in (folder, *folder.parents) if not path.exists()]
     with locked(folder, CONFIG):
@@ -109,7 +108,7 @@ def _remove_unstarted(made: list[Path]) -> None:
             path.rmdir()
 
 
-def refuse_other_settings(folder: Path, settings: "RunSettings") -> None:
+def refuse_other_settings(folder: Path, settings: RunSettings) -> None:
     if found := differences(identity(read_settings(folder)), identity(settings)):
         raise other_settings(folder, found)
 
@@ -130,7 +129,7 @@ def differences(there: dict[str, Any], here: dict[str, Any]) -> list[str]:
     return found
 
 
-def identity(settings: "RunSettings") -> dict[str, Any]:
+def identity(settings: RunSettings) -> dict[str, Any]:
     """The settings that decide a run's results. Of a rule file these are its name and text, not its place."""
     return settings.model_dump(mode="json", exclude={"tensorboard_log"}) | {
         "rules": Path(settings.rules).name
@@ -146,7 +145,7 @@ def slug(*words: str) -> str:
     return "-".join(re.sub(r"[^a-z0-9]+", "-", word.lower()).strip("-")[-30:] or "x" for word in words)
 
 
-def arm_name(settings: "RunSettings") -> str:
+def arm_name(settings: RunSettings) -> str:
     """The same for settings that differ only in their seed, and different for any others."""
     knowledge = () if settings.method == "none" else (Path(settings.rules).stem, settings.method)
     return f"{slug(settings.env, settings.algo, *knowledge)}-{digest(identity(settings) | {'seed': None})}"
@@ -162,24 +161,29 @@ def split_seeded_name(name: str) -> tuple[str, int] | None:
     return (match[1], int(match[2])) if match else None
 
 
-def run_name(settings: "RunSettings") -> str:
+def run_name(settings: RunSettings) -> str:
     return seeded_name(arm_name(settings), settings.seed)
 
 
-def default_folder(settings: "RunSettings") -> Path:
+def default_folder(settings: RunSettings) -> Path:
     return DEFAULT_ROOT / run_name(settings)
 
 
-def read_settings(folder: Path) -> "RunSettings":
+def read_settings(folder: Path) -> RunSettings:
     """The settings of a saved run. Nothing that they name is imported or opened."""
-    from kbrl_cli.runs.settings import RunSettings
-
     path = folder / CONFIG
     if not path.is_file():
         reason = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
         raise UserError(f"{folder} is not a run's folder: {reason}")
     with reading(path):
-        return RunSettings.model_validate(read_versioned(path).get("settings"))
+        settings = RunSettings.model_validate(read_versioned(path).get("settings"))
+    # The learner's settings become its constructor's arguments, so only the known ones may pass.
+    try:
+        if settings.algo not in ALGOS:
+            raise unknown("learner", settings.algo, ALGOS)
+        return settings.model_copy(update={"hyperparams": combine(settings.algo, {}, settings.hyperparams)})
+    except UserError as error:
+        raise UserError(f"{path}: {error}") from None
 
 
 @cache

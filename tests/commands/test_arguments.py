@@ -121,3 +121,17 @@ def test_time_left_leaves_out_the_work_done_before_resuming():
     time_left = TimeLeft(lambda: next(times))
     assert time_left.describe(0.5) == ""
     assert time_left.describe(0.6) == "0:00:40 left"
+
+
+def test_a_dry_run_lists_the_runs_and_writes_nothing(kbrl, tmp_path):
+    seeds = ",".join(map(str, range(100)))
+    line = (
+        f"sweep --env cartpole --algo dqn --algo ppo --vary gamma:0.9,0.99 --seeds {seeds} -n 1e3 --dry-run"
+    )
+    runs = json.loads(kbrl(f"{line} --json").stdout)["runs"]
+    assert len({run["folder"] for run in runs}) == 400
+    assert {(run["algo"], run["variant"], run["steps"]) for run in runs} == {
+        (algo, f"gamma={gamma}", 1000) for algo in ("dqn", "ppo") for gamma in (0.9, 0.99)
+    }
+    assert kbrl(line).stdout.startswith("400 runs in 4 arms")
+    assert list(tmp_path.iterdir()) == []

@@ -133,6 +133,19 @@ def test_a_checkpoint_that_holds_an_object_is_refused(kbrl, run):
     assert not Path("ran").exists()
 
 
+@pytest.mark.parametrize("hyperparams", [{"tensorboard_log": "elsewhere"}, {"net_arch": "wide"}], ids=str)
+def test_learner_settings_from_a_folder_are_checked(kbrl, run, hyperparams):
+    edit_settings(run, hyperparams=hyperparams)
+    refused = kbrl("eval run")
+    assert refused.exit_code == 2
+    assert next(iter(hyperparams)) in refused.stderr
+
+
+def test_a_damaged_summary_is_named(kbrl, run):
+    (run / "summary.json").write_text("{}")
+    assert "summary.json is damaged" in kbrl(TRAIN).stderr
+
+
 @pytest.mark.parametrize("content", ["", "[]", '{"format": 2}', '{"format": 1, "settings": {"env": 3}}'])
 def test_a_damaged_config_is_named(kbrl, content):
     Path("run").mkdir()

@@ -16,7 +16,7 @@ from concurrent.futures import CancelledError
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, Future, as_completed, get_worker
+from distributed import Client, Future, Status, as_completed, get_worker
 
 from kbrl_cli.atomic import atomic_write
 from kbrl_cli.envs.imports import describe
@@ -42,6 +42,8 @@ class Cluster:
         self._topic = f"kbrl-{secrets.token_hex(8)}"
 
     def close(self) -> None:
+        # If the scheduler died, the client logs a traceback for the attempt to reconnect that this ends.
+        logging.getLogger("distributed.client").setLevel(logging.CRITICAL)
         self._client.close()
 
     def fit(self, needs: Sequence[int]) -> None:
@@ -156,7 +158,8 @@ def _run_leg(job: Job, files: Files, topic: str, seconds: float) -> tuple[str | 
 
     def should_stop() -> bool:
         # Dask cannot end a task's thread when its client leaves. It only marks the task.
-        return task.state == "cancelled" or time.monotonic() > deadline
+        abandoned = task.state == "cancelled" or worker.status in (Status.closing, Status.closed)
+        return abandoned or time.monotonic() > deadline
 
     with tempfile.TemporaryDirectory(dir=worker.local_directory) as scratch:
         folder = Path(scratch, job.name)

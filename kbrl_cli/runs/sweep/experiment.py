@@ -24,6 +24,7 @@ MAX_RUNS = 100_000
 MAX_FILE_BYTES = 1_000_000
 AXES = ("env", "obs", "algo", "rules", "method")
 TABLES = ("hyperparams", "env_kwargs")
+_NAMING_FILES = ("rules", "map", "env", "env_wrapper", "advisor", "allowed")
 # The sweep itself sets the others.
 SETTINGS = tuple(name for name in RunSettings.model_fields if name not in ("seed", "without", "rules_text"))
 
@@ -78,7 +79,7 @@ def _full_names(vary: object) -> object:
     for name in vary.keys() & {*AXES, "seed", "seeds"}:
         raise UserError(f"`{name}` does not go under `vary`: it takes several values by itself")
     return {
-        name if name.partition(".")[0] in SETTINGS else f"hyperparams.{name}": values
+        name if name in SETTINGS or name.partition(".")[0] in TABLES else f"hyperparams.{name}": values
         for name, values in flatten(vary).items()
     }
 
@@ -159,7 +160,7 @@ def _beside(folder: Path, value: Any, key: str = "") -> Any:
         return {name: _beside(folder, item, name) for name, item in value.items()}
     if isinstance(value, list):
         return [_beside(folder, item, key) for item in value]
-    if isinstance(value, str) and key in ("rules", "map", "env", "env_wrapper", "advisor", "allowed"):
+    if isinstance(value, str) and key.rpartition(".")[2] in _NAMING_FILES and not value.startswith("/"):
         file, colon, name = value.partition(":")
         # Not Path.is_file, which raises for a map that is written out in full: its "name" is too long.
         if os.path.isfile(folder / file):  # noqa: PTH113
