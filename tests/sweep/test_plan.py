@@ -171,3 +171,9 @@ def test_jobs_that_do_not_fit_together_are_refused_if_chosen_and_else_reduced(mo
         local.ThisMachine(4).fit(needs)
     local.ThisMachine().fit(needs)
     assert "running 2 at a time" in caplog.text
+
+
+def test_the_manuals_experiment_has_the_runs_that_it_says(written):
+    manual = (Path(__file__).parents[2] / "docs/sweeps.md").read_text(encoding="utf-8")
+    experiment = manual.partition("```toml")[2].partition("```")[0]
+    assert f"these {len(runs_of(plan(read_experiment(written(experiment)))))} runs" in manual
