@@ -61,7 +61,9 @@ def _check_keywords(creator: Callable[..., Any], kwargs: dict[str, Any], name: s
     settings = parameters.keys() - {"render_mode"}
     for key in sorted(kwargs.keys() - parameters.keys()):
         if key == "render_mode":
-            raise UserError(f"{name} cannot be drawn: it takes no `render_mode`")
+            raise UserError(
+                f"{name} cannot be drawn, as it takes no `render_mode`: use --csv without --video"
+            )
         if not settings:
             raise UserError(f"{name} takes no --env-kwargs, but `{key}` was given")
         raise unknown(f"{name} setting", key, settings)

@@ -1,0 +1,124 @@
+"""One episode, step by step: what the agent wanted, what the rules said, and what was done."""
+
+import csv
+import io
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from kbrl_cli.atomic import atomic_write
+from kbrl_cli.envs.rulebook import build_rules
+from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge.decision import Decision
+from kbrl_cli.knowledge.program import RuleInfo
+from kbrl_cli.reports.csvtext import guard
+from kbrl_cli.runs.evaluation import Player, walk
+
+HEADER = (
+    "step,action,action_name,wanted,wanted_name,intervention,violation,advised,forbidden,rules,reward,return"
+)
+
+
+class Action(NamedTuple):
+    id: int
+    name: str
+
+
+@dataclass
+class Moment:
+    """A step, counted from 0, and the state in which it was chosen."""
+
+    step: int
+    action: Action
+    wanted: Action | None
+    """The network's own choice; None where no network plays."""
+    decision: Decision
+    fired: list[RuleInfo]
+    """Those that speak of `action` or `wanted` come first."""
+    return_before: float
+    return_after: float = 0.0
+
+    @property
+    def intervention(self) -> str:
+        """What changed the network's choice: `shield`, `advice` or nothing."""
+        if self.wanted is None or self.wanted == self.action:
+            return ""
+        return "advice" if self.wanted.id in self.decision.allowed else "shield"
+
+    @property
+    def violation(self) -> bool:
+        return self.action.id in self.decision.forbidden
+
+
+class Trace(NamedTuple):
+    moments: list[Moment]
+    finished: bool
+    total_reward: float
+
+
+def trace(player: Player, task: Task, seed: int, steps: range, watch: Callable[[Moment], None]) -> Trace:
+    """These steps of the episode that `seed` picks. `watch` gets each before it is taken."""
+    # With no rules, a built-in environment's vocabulary still names the actions.
+    rules = task.rules or build_rules(None, "none", task.env)
+
+    def named(index: int) -> Action:
+        return Action(index + task.first_id, rules.program.action_name(index + task.first_id))
+
+    moments: list[Moment] = []
+    finished = True
+    for step, choice in enumerate(walk(player, task, seed)):
+        if moments:
+            moments[-1].return_after = task.total_reward
+        if step == steps.stop:
+            finished = False
+            break
+        if step in steps:
+            action, wanted = named(choice.action), None if player.scores is None else named(choice.wish)
+            concerned = {action.id, (wanted or action).id}
+            fired = sorted(task.decision.fired, key=lambda each: concerned.isdisjoint(each[1]))
+            said = [rules.statements[position] for position, _ in fired]
+            moments.append(Moment(step, action, wanted, task.decision, said, task.total_reward))
+            watch(moments[-1])
+    if moments:
+        moments[-1].return_after = task.total_reward
+    return Trace(moments, finished, task.total_reward)
+
+
+def cite(rule: RuleInfo) -> str:
+    text = " ".join(rule.text.split())
+    return f"line {rule.line}: {text}" if rule.line else text
+
+
+def write_csv(path: Path, moments: Iterable[Moment]) -> None:
+    table = io.StringIO()
+    writer = csv.writer(table, lineterminator="\n")
+    writer.writerow(HEADER.split(","))
+    for moment in moments:
+        wanted = ("", "") if moment.wanted is None else (moment.wanted.id, guard(moment.wanted.name))
+        writer.writerow(
+            (
+                moment.step,
+                moment.action.id,
+                guard(moment.action.name),
+                *wanted,
+                moment.intervention,
+                int(moment.violation),
+                _ids(moment.decision.advised),
+                _ids(moment.decision.forbidden),
+                guard(" | ".join(map(cite, moment.fired))),
+                f"{moment.return_after - moment.return_before:.10g}",
+                f"{moment.return_after:.10g}",
+            )
+        )
+    with atomic_write(path) as file:
+        file.write(table.getvalue().encode())
+
+
+def is_trace(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(HEADER)) == HEADER.encode()
+
+
+def _ids(ids: frozenset[int]) -> str:
+    return guard(" ".join(map(str, sorted(ids))))
