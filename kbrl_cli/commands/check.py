@@ -36,8 +36,9 @@ def check(
         raise UserError("--episodes must be at least 1, and --seed at least 0")
     knowledge = resolve_knowledge(env=env, rules=file, **options)
     with make_env(knowledge) as made:
-        if (rules := knowledge.build_rules(made)) is None:
-            raise UserError("there is nothing to check: name a rule file")
+        rules = knowledge.build_rules(made)
+    if rules is None:
+        raise UserError("there is nothing to check: name a rule file")
     if show_asp and not as_json:
         print(standalone(rules.program), end="")
         return

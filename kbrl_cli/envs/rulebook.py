@@ -83,7 +83,7 @@ def world_of(env: gym.Env) -> World:
         raise UserError(f"rules need a Discrete action space, and {name} has {type(space).__name__}")
     vocabulary = None
     # A wrapper that changes the actions takes their meanings away.
-    if space == env.unwrapped.action_space:
+    if space == getattr(env.unwrapped, "action_space", None):
         meanings = env.unwrapped.get_action_meanings() if game else []  # type: ignore[attr-defined]
         # The bundled ids are those of ALE's minimal action set.
         if builtin and len(meanings) < _FULL_ACTION_SET:

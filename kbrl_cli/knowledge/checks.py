@@ -20,6 +20,7 @@ from kbrl_cli.knowledge.terms import (
     Signature,
     Term,
     Var,
+    largest,
     variables_in,
 )
 
@@ -225,6 +226,10 @@ class RuleChecker:
                 if term not in words and not self.has_asp:
                     remedy = did_you_mean(term, words) or f"choose from {listing(words)}"
                     raise mistake(f"unknown constant `{term}`", side.span, help=remedy)
+            if largest(term, domains) > limits.INTEGER:
+                remedy = "use smaller numbers"
+                label = f"the limit is {limits.INTEGER:,}"
+                raise mistake("this may be too large for clingo's integers", side.span, label, remedy)
             for name in sorted(variables_in([term])) if ordered or isinstance(term, Operation) else ():
                 if words := [value for value in domains[name] or () if isinstance(value, str)]:
                     label = f"`{name}` may be `{words[0]}`"

@@ -235,8 +235,6 @@ class _Builder:
         )
 
     def index(self, base: Node, _open: Token, keys: tuple, close: Token) -> Node:
-        if isinstance(base, syntax.Index):
-            return syntax.Index(self.span(base, close), base.base, base.keys + keys)
         return syntax.Index(self.span(base, close), base, keys)
 
     def group(self, opening: Token, inside: tuple, close: Token) -> Node:

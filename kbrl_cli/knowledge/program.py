@@ -17,6 +17,8 @@ from kbrl_cli.knowledge.source import make_source
 from kbrl_cli.knowledge.terms import CheckedRule, Pattern
 from kbrl_cli.knowledge.world import World
 
+Speaker = CheckedRule | asp.Block | CloudRule
+
 
 @dataclass(frozen=True)
 class RuleInfo:
@@ -47,14 +49,14 @@ class Program:
         return self.expressions.world
 
     @cached_property
-    def speakers(self) -> list[CheckedRule | asp.Block | CloudRule]:
+    def speakers(self) -> list[Speaker]:
         """What can advise or forbid, in the order of the file."""
-        speakers = [
+        speakers: list[Speaker] = [
             *(rule for rule in self.rules if rule.kind != "derived"),
             *(block for block in self.blocks if block.derives("advise", "forbid")),
             *self.clouds.rules,
         ]
-        return sorted(speakers, key=lambda speaker: speaker.node.span.start)  # type: ignore[attr-defined]
+        return sorted(speakers, key=lambda speaker: speaker.node.span.start)
 
     @cached_property
     def positions(self) -> dict[syntax.Node, int]:

@@ -44,11 +44,9 @@ class Reasoner:
         # A decision holds a few sets of ids, and its key the fluents.
         entry_bytes = 2000 + 200 * len(program.world.actions) + len(program.observed)
         cached = lru_cache(max(16, limits.CACHE_BYTES // entry_bytes))
-        self.says, self.decide, self.with_cloud = (
-            cached(self._says),
-            cached(self._decide),
-            cached(self._with_cloud),
-        )
+        self.says = cached(self._says)
+        self.decide = cached(self._decide)
+        self.with_cloud = cached(self._with_cloud)
 
     def _decide(self, fluents: bytes, more: tuple[Say, ...] = ()) -> Decision:
         """`more` is what Python functions say in the same state."""

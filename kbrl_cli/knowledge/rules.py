@@ -115,11 +115,8 @@ class Rules:
         episode.action = int(action)
         if not self.counts:
             return
-        episode.reward, episode.terminated, episode.truncated = (
-            float(reward),
-            bool(terminated),
-            bool(truncated),
-        )
+        episode.reward = float(reward)
+        episode.terminated, episode.truncated = bool(terminated), bool(truncated)
         try:
             happened = self.program.count(obs, self._with_ram(info), episode)
         except FaultError as fault:
@@ -146,9 +143,9 @@ class Rules:
         culprits = [
             f"line {rule.line}" if rule.line else rule.text for rule in fired if rule.kind != "advice"
         ]
+        file = f"{self.program.source.name}: " if self.program.source.text else ""
         return StateError(
-            f"{self.program.source.name}: a dead end: every action is forbidden, "
-            f"by {', '.join(culprits[:8])}\n"
+            f"{file}a dead end: every action is forbidden, by {', '.join(culprits[:8])}\n"
             f"  = note: {self.reasoner.where(self.fluents)}\n"
             f"  = note: in the state {state_text(obs)}\n"
             "  = help: say what is allowed then, with `fallback ACTION.` or `fallback any.` in the rule file"
@@ -167,13 +164,8 @@ class Rules:
 
     def _fault_error(self, fault: FaultError, obs: Any) -> StateError:
         reason, slot = fault.args
-        return StateError(
-            str(
-                Diagnostic(
-                    reason, self.program.expressions.code.spans[slot], note=f"in the state {state_text(obs)}"
-                )
-            )
-        )
+        span = self.program.expressions.code.spans[slot]
+        return StateError(str(Diagnostic(reason, span, note=f"in the state {state_text(obs)}")))
 
 
 def _forbids(program: Program, without: Sequence[int]) -> set[bool]:

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+import tempfile
 from contextlib import suppress
 from typing import Any
 
@@ -19,24 +20,19 @@ _TOO_LARGE = f"grounding needs too much memory: the limit is {limits.GROUNDING_B
 
 def run(function: str, texts: list[str], blame: Span) -> list[dict[str, Any]]:
     """For each text, `{"result": ...}` from this function of solver.py, or clingo's `{"messages": ...}`."""
-    job = {"function": function, "texts": texts}
-    request: str | None = json.dumps(
-        job | {"seconds": limits.GROUNDING_SECONDS, "bytes": limits.GROUNDING_BYTES}
-    )
-    pipe = subprocess.PIPE
+    seconds, memory = limits.GROUNDING_SECONDS, limits.GROUNDING_BYTES
+    job = {"function": function, "texts": texts, "seconds": seconds, "bytes": memory}
     # Not multiprocessing, which a Dask worker may not use. -P keeps this folder off the child's path.
-    command = [sys.executable, "-P", solver.__file__]
-    with subprocess.Popen(command, stdin=pipe, stdout=pipe, stderr=pipe, text=True) as child:
-        try:
-            while True:
-                try:
-                    output, errors = child.communicate(request, timeout=0.1)
-                    break
-                except subprocess.TimeoutExpired:
-                    request = None
-                    _enforce_limits(child.pid, blame)
-        finally:
-            child.kill()
+    command, pipe = [sys.executable, "-P", solver.__file__], subprocess.PIPE
+    # A file, because after a timeout `communicate` does not go on writing to a pipe.
+    with tempfile.TemporaryFile("w+") as request:
+        json.dump(job, request)
+        request.seek(0)
+        with subprocess.Popen(command, stdin=request, stdout=pipe, stderr=pipe, text=True) as child:
+            try:
+                output, errors = _wait(child, blame)
+            finally:
+                child.kill()
     if child.returncode == 0:
         return json.loads(output)
     if "MemoryError" in errors or "alloc" in errors:
@@ -45,6 +41,14 @@ def run(function: str, texts: list[str], blame: Span) -> list[dict[str, Any]]:
         message = "clingo cannot take this: it is nested too deeply, or past the limits on grounding"
         raise LimitError(Diagnostic(message, blame, help=_REMEDY))
     raise RunError(f"clingo could not be run: {errors.strip().rpartition(chr(10))[2]}")
+
+
+def _wait(child: "subprocess.Popen[str]", blame: Span) -> tuple[str, str]:
+    while True:
+        try:
+            return child.communicate(timeout=0.1)
+        except subprocess.TimeoutExpired:
+            _enforce_limits(child.pid, blame)
 
 
 def _enforce_limits(pid: int, blame: Span) -> None:

@@ -1,7 +1,8 @@
 """Rules once their names are resolved: what the checks produce and the translation reads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
+from math import prod
 from typing import Literal
 
 from kbrl_cli.knowledge import syntax
@@ -141,6 +142,15 @@ def variables_in(terms: Iterable[Term]) -> set[str]:
         elif isinstance(term, Operation):
             found |= variables_in(term.operands)
     return found
+
+
+def largest(term: Term, domains: Mapping[str, list[Ground] | None]) -> int:
+    """A bound on the size of `term` and its parts. A variable whose values are unknown counts as 1."""
+    if isinstance(term, Operation):
+        sizes = [largest(operand, domains) for operand in term.operands]
+        return prod(sizes) if term.operator == "*" else sum(sizes)
+    values = domains[term.name] or [] if isinstance(term, Var) else [term]
+    return max([1, *(abs(value) for value in values if isinstance(value, int))])
 
 
 def term_text(term: Term) -> str:

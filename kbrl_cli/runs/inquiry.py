@@ -1,5 +1,6 @@
 """`kbrl explain`: gets to the state that the user asks about, and has the rules explain it."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def about_rules(
     if step is not None:
         with open_tasks(knowledge, 1) as (task,):
             return _at_step(RULES_ALONE, task, seed, step)
-    with make_env(knowledge) as env:
+    with closing(make_env(knowledge)) as env:
         if (rules := knowledge.build_rules(env)) is None:
             raise UserError("there is nothing to explain: name a rule file")
         if fluents is None and state is None:
@@ -68,9 +69,10 @@ def about_rules(
 
 
 def about_run(folder: Path, seed: int, step: int, mode: str, best: bool, named: dict[str, Any]) -> Answer:
-    from kbrl_cli.runs.agent import open_run
+    # Only here, because it imports torch.
+    from kbrl_cli.runs.saved import open_run
 
-    with open_run(folder, mode, best, **named) as (player, task):
+    with open_run(folder, mode, best, None, **named) as (_, task, player):
         return _at_step(player, task, seed, step)
 
 

@@ -26,6 +26,8 @@ PIGEONS = "asp { 1 { in(P, 1..13) } 1 :- P = 1..14. :- in(P, H), in(Q, H), P < Q
             "let x0 := 9. " + "".join(f"let x{i + 1} := x{i} * x{i}. " for i in range(50)),
             "number is too large",
         ),
+        ("go(X) if X * 2000000000 > 0.", "too large for clingo's integers"),
+        ("go(0) if obs" + "[0]" * 5000, "nested too deeply"),
         ("go(99999999999).", "cannot be an argument"),
         ("a b.\n" * 5000, "Only the first 20 mistakes"),
         ("asp { a(" + "1+" * 200_000 + "1). }", "nested too deeply"),
@@ -80,6 +82,10 @@ def test_an_include_is_refused_wherever_clingo_might_see_it(toy, tmp_path):
 def test_small_files_need_no_second_process(toy, monkeypatch):
     monkeypatch.setattr(sandbox, "run", None)
     assert toy("a(A) if obs[A] > 0 for A in 0..3. go(A) if a(A).").decide([0, 1, 0, 0]).advised == {1}
+
+
+def test_a_block_larger_than_a_pipe_loads(toy):
+    assert toy("asp {" + " " * 500_000 + "advise(go(1)). }").decide([0] * 4).advised == {1}
 
 
 def test_a_daemon_process_can_load_an_asp_block(tmp_path):
