@@ -96,9 +96,10 @@ def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Col
     from torch._inductor import aoti_compile_and_package
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    # Tracing runs the function, so it gets copies; a few rows stand for a whole table.
+    # Tracing runs the function, so it gets blanks; a few rows stand for a whole table.
     examples = tuple(
-        t.new_zeros((7 + i, *t.shape[1:])) if i in tables else t.clone() for i, t in enumerate(tensors)
+        t.new_zeros((7 + i, *t.shape[1:])) if i in tables else torch.zeros_like(t)
+        for i, t in enumerate(tensors)
     )
     aten = torch.ops.aten
     products = {aten.mm.default: _small_mm, aten.addmm.default: _small_addmm}

@@ -29,6 +29,7 @@ from kbrl_cli.seeding import Stream, derive
 # How heavily the rules are taught, against a loss of the size of the learner's own.
 ADVICE_WEIGHT = 1.0
 SHIELD_WEIGHT = 1.0
+MARGIN = 1.0
 
 
 class TaskEnv(gym.Env):
@@ -139,6 +140,7 @@ class Learner(BaseAlgorithm):
         torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are very slow
         self._bind()
         self.optimiser.rates[Rate.TEACH_SHIELD] = SHIELD_WEIGHT * self.guide.teaches
+        self.optimiser.rates[Rate.TEACH_MARGIN] = MARGIN
 
     def start_clock(self) -> None:
         """Begin the span over which `dump_logs` measures speed."""
@@ -174,7 +176,7 @@ class Learner(BaseAlgorithm):
                 self._round.append((task.obs, action, reward, done, task.info))
             if done:
                 self._episode_num += 1
-                guide.end_episode(lane, task.total_reward)
+                guide.end_episode(lane, task)
                 self.on_episode(task.episode())
                 self.start_episode(lane)
             if lane == n_envs - 1:

@@ -47,9 +47,9 @@ class Guide:
         if self.weans:
             self._advising[lane] = self.weaning.advise_next()
 
-    def end_episode(self, lane: int, total_reward: float) -> None:
+    def end_episode(self, lane: int, task: Task) -> None:
         if self.weans:
-            self.weaning.observe(self._advising[lane], total_reward)
+            self.weaning.observe(self._advising[lane], task.total_reward, len(task.actions))
 
     def probability(self, step: int, lane: int | None = None) -> float:
         """The chance that advice applies: P(t), or 0 in an environment that now plays without it."""

@@ -18,7 +18,7 @@ class Weaning:
     agent forgets, and it does not depend on the scale of rewards.
     """
 
-    STATE = ("strength", "_own", "_advised", "_floor", "_best", "_stalled", "_started", "_credit")
+    STATE = ("strength", "_own", "_advised", "_floor", "_best", "_stalled", "_started", "_credit", "_owed")
 
     def __init__(self) -> None:
         self.strength = 1.0
@@ -29,18 +29,21 @@ class Weaning:
         self._stalled = 0
         self._started = 0
         self._credit = 0.0
+        self._owed = 0.0
 
     def advise_next(self) -> bool:
         """Whether the episode that starts now is played with advice: every other one at full
         strength, and ever more rarely at none, so that an unlucky verdict can be overturned."""
         self._started += 1
         self._credit += max(self.strength / 2, min(0.5, 1 / self._started))
-        advise = self._credit >= 1
-        self._credit -= advise
+        advise = self._credit >= 1 or self._owed > 0
+        self._credit = max(0.0, self._credit - advise)
         return advise
 
-    def observe(self, advised: bool, total_reward: float) -> None:
+    def observe(self, advised: bool, total_reward: float, length: int) -> None:
         """Take in a finished episode."""
+        # Where advice makes episodes short, it is owed more of them, to have its share of the steps.
+        self._owed = max(-length, self._owed + length * (self.strength / 2 - advised))
         (self._advised if advised else self._own).append(total_reward)
         if not self._own:
             return

@@ -82,8 +82,8 @@ def episode_seeds(seed: int, stream: Stream, episodes: int, *position: int) -> l
     return [derive(seed, stream, *position, episode) for episode in range(episodes)]
 
 
-def evaluate(player: Player, tasks: Sequence[Task], seeds: Sequence[int]) -> Scores:
-    """Play an episode for each seed, as many side by side as there are tasks."""
+def evaluate(player: Player, tasks: Sequence[Task], seeds: Sequence[int], cap: int | None = None) -> Scores:
+    """Play an episode of at most `cap` steps for each seed, as many side by side as there are tasks."""
     episodes: list[Episode] = []
     for first in range(0, len(seeds), len(tasks)):
         wave = seeds[first : first + len(tasks)]
@@ -94,7 +94,7 @@ def evaluate(player: Player, tasks: Sequence[Task], seeds: Sequence[int]) -> Sco
             for i in reversed(range(len(playing))):
                 task = playing[i]
                 _, terminated, truncated = task.step(player.choose(task.decision, preferences[i], randoms[i]))
-                if terminated or truncated:
+                if terminated or truncated or len(task.actions) == cap:
                     del playing[i], randoms[i]
         episodes += [task.episode() for task in tasks[: len(wave)]]
 

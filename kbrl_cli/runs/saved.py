@@ -64,5 +64,6 @@ def evaluate_run(
     folder: Path, mode: str = "agent", episodes: int = 10, seed: int = 0, best: bool = False, **named: Any
 ) -> Scores:
     """Score a saved run on episodes that neither its training nor its learning curve has seen."""
-    with open_run(folder, mode, best, **named) as (_, task, player):
-        return evaluate(player, [task], episode_seeds(seed, Stream.USER_EPISODES, episodes))
+    with open_run(folder, mode, best, **named) as (settings, task, player):
+        seeds = episode_seeds(seed, Stream.USER_EPISODES, episodes)
+        return evaluate(player, [task], seeds, settings.eval_max_steps)

@@ -60,6 +60,7 @@ class RunSettings(Knowledge):
     eval_freq: Count
     eval_unit: Literal["steps", "episodes"] = "steps"
     eval_episodes: Count
+    eval_max_steps: Count | None = None
     final_episodes: Count
     goal: Annotated[float, Field(allow_inf_nan=False)] | None = None
     stop_at_goal: bool = False
@@ -112,6 +113,8 @@ def resolve(**options: Any) -> RunSettings:
     defaults["decay"] = 1.0 if method == "teach" else DEFAULT_DECAY
     if "eval_episodes" in given or "final_episodes" not in defaults:
         defaults["final_episodes"] = given.get("eval_episodes", defaults["eval_episodes"])
+    if options.get("max_episode_steps") is not None:  # a user's own limit holds in evaluation too
+        defaults.pop("eval_max_steps", None)
     given["hyperparams"] = combine(algo, defaults["hyperparams"], given.get("hyperparams", {}))
     try:
         settings = RunSettings(**(defaults | given | knowledge.model_dump()), algo=algo, method=method)

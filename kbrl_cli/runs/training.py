@@ -134,7 +134,8 @@ class Training:
 
     def _evaluate(self, mode: str, stream: Stream, episodes: int) -> Scores:
         seeds = episode_seeds(self.settings.seed, stream, episodes, self.learner.num_timesteps)
-        return evaluate(player_for(mode, self.settings, self.learner.scores), self.judges, seeds)
+        player = player_for(mode, self.settings, self.learner.scores)
+        return evaluate(player, self.judges, seeds, self.settings.eval_max_steps)
 
     def _note_episode(self, episode: Episode) -> None:
         seconds = self.seconds + time.perf_counter() - self._chunk_began

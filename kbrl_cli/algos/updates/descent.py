@@ -26,6 +26,7 @@ class Rate(IntEnum):
     VALUE = 11
     CLIP = 12
     CLIP_VALUE = 13
+    TEACH_MARGIN = 14  # the unit of the taught logits, in TD errors
 
 
 class Objective(Protocol):

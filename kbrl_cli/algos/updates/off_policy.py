@@ -43,10 +43,12 @@ def gather(
 
 
 def _with_teaching(loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, rates: Tensor) -> Tensor:
-    """Add the rules to a TD loss. Values count as logits in units of the mean TD error, and the
+    """Add the rules to a TD loss. Values count as logits in units of the typical TD error, and the
     lesson is as heavy as the loss, so its margin and its pull both follow the scale of rewards."""
-    unit = errors.detach().abs().mean() + 1e-8
-    return rates[Rate.REINFORCE] * loss + loss.detach() * teaching_loss(values / unit, batch.masks, rates)
+    margin = rates[Rate.TEACH_MARGIN]
+    unit = margin * errors.detach().square().mean().sqrt() + 1e-8
+    lesson = margin * loss.detach() * teaching_loss(values / unit, batch.masks, rates)
+    return rates[Rate.REINFORCE] * loss + lesson
 
 
 @dataclass(frozen=True)
