@@ -8,7 +8,9 @@ from stable_baselines3.common.utils import LinearSchedule
 from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
-from kbrl_cli.algos.learner import Learner, TaskEnv
+from kbrl_cli.algos.convolution import SmallCNN
+from kbrl_cli.algos.interface import TaskEnv
+from kbrl_cli.algos.learner import Learner
 from kbrl_cli.algos.networks import ScaledInputs
 from kbrl_cli.algos.off_policy import DQN, QRDQN, DiscreteSAC, DoubleDQN, DuelingDQN
 from kbrl_cli.algos.on_policy import A2C, PPO
@@ -40,8 +42,9 @@ def build_learner(
     images = len(tasks[0].encoder.space.shape) == 3
     if options.pop("scale_inputs") and not images:
         policy["features_extractor_class"] = ScaledInputs
+    cnn = options.pop("cnn")
     if images:
-        policy["features_extractor_class"] = NatureCNN
+        policy["features_extractor_class"] = {"nature": NatureCNN, "small": SmallCNN}[cnn]
     if isinstance(options["learning_rate"], str):
         options["learning_rate"] = LinearSchedule(float(options["learning_rate"].removeprefix("lin_")), 0, 1)
     if device == "auto" and not images:  # a GPU only pays for convolutions

@@ -22,6 +22,7 @@ class _Common(_Strict):
     learning_rate: Positive | str
     net_arch: list[Annotated[int, Field(ge=1, le=8192)]] = Field(default=[64, 64], max_length=16)
     activation_fn: Literal["relu", "tanh"] = "relu"
+    cnn: Literal["nature", "small"] = "nature"
     scale_inputs: bool = False
     normalize_rewards: bool = False
     clip_rewards: bool = False

@@ -9,6 +9,7 @@ import shutil
 import tempfile
 import warnings
 import zipfile
+import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
@@ -51,27 +52,37 @@ def compiled(update: Update, tensors: Sequence[Tensor], tables: Collection[int],
     if key in _loaded:
         return _loaded[key]
     package = _cache_folder() / f"{key}.pt2"
-    if _intact(package):
-        return _load(package)
+    if runner := _cached(package):
+        return runner
     if not shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")):
         log.warning("No C++ compiler was found, so the update runs uncompiled, which is slower.")
         return None
     try:
         with _writable(package.parent) as folder, FileLock(folder / f"{key}.lock"):
             package = folder / package.name
-            if not _intact(package):  # another process may have built it while we waited
-                log.info("Compiling the update for this network. This is done once.")
-                _build(package, update, tensors, tables)
+            if runner := _cached(package):  # another process built it while we waited
+                return runner
+            log.info("Compiling the update for this network. This is done once.")
+            _build(package, update, tensors, tables)
             return _load(package)
     except (RuntimeError, OSError) as error:
-        cause = str(error).strip().splitlines()[0]
+        cause = str(error).strip().partition("\n")[0]
         log.warning("The update could not be compiled (%s), so it runs uncompiled, which is slower.", cause)
+        return None
+
+
+def _cached(package: Path) -> Runner | None:
+    """None if the package is absent or damaged. Its checksums are tested before any of it is run."""
+    try:
+        with zipfile.ZipFile(package) as archive:
+            return _load(package) if archive.testzip() is None else None
+    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
         return None
 
 
 def _load(package: Path) -> Runner:
     # torch._inductor's own loader wraps this one, and takes a second longer to import.
-    loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)  # type: ignore[attr-defined]
+    loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
     return _loaded.setdefault(package.stem, loader.run)
 
 
@@ -102,7 +113,7 @@ def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Col
         for i, t in enumerate(tensors)
     )
     aten = torch.ops.aten
-    products = {aten.mm.default: _small_mm, aten.addmm.default: _small_addmm}
+    products: dict[Any, Callable[..., Any]] = {aten.mm.default: _small_mm, aten.addmm.default: _small_addmm}
     rows = tuple({0: torch.export.Dim.DYNAMIC} if i in tables else None for i in range(len(examples)))
     with warnings.catch_warnings(), tempfile.TemporaryDirectory(dir=package.parent) as scratch:
         warnings.simplefilter("ignore")  # PyTorch's notices about its own internals
@@ -133,14 +144,6 @@ def _small_mm(left: Tensor, right: Tensor) -> Any:
 def _small_addmm(bias: Tensor, left: Tensor, right: Tensor) -> Any:
     product = _small_mm(left, right)
     return NotImplemented if product is NotImplemented else bias + product
-
-
-def _intact(package: Path) -> bool:
-    try:
-        with zipfile.ZipFile(package) as archive:
-            return archive.testzip() is None
-    except (OSError, zipfile.BadZipFile):
-        return False
 
 
 def _cache_folder() -> Path:

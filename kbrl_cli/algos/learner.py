@@ -4,41 +4,27 @@ import time
 from abc import abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import gymnasium as gym
 import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
-from stable_baselines3.common.callbacks import BaseCallback
-from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.type_aliases import GymEnv, MaybeCallback
 from stable_baselines3.common.utils import safe_mean
-from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from kbrl_cli.algos.acting import Forward
 from kbrl_cli.algos.networks import ScaledInputs
 from kbrl_cli.algos.optimiser import Optimiser
 from kbrl_cli.algos.scaling import InputRange
 from kbrl_cli.algos.updates.descent import Rate
-from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.task import Episode, Task
 from kbrl_cli.seeding import Stream, derive
 
 # How heavily the rules are taught, against a loss of the size of the learner's own.
-ADVICE_WEIGHT = 1.0
+ADVICE_WEIGHT = 2.0
 SHIELD_WEIGHT = 1.0
 MARGIN = 1.0
-
-
-class TaskEnv(gym.Env):
-    """A task as SB3 sees it: encoded observations, and actions from 0."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self.observation_space = task.encoder.space
-        self.action_space = gym.spaces.Discrete(task.n_actions)
 
 
 class Learner(BaseAlgorithm):
@@ -79,19 +65,6 @@ class Learner(BaseAlgorithm):
         self.reward_scale, self.largest_reward = reward_scale, 0.0
         self.on_episode: Callable[[Episode], None] = self.note_episode
         super().__init__(*args, **kwargs)
-
-    @staticmethod
-    def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if isinstance(env, VecEnv) and not isinstance(env, DummyVecEnv):
-            raise ValueError("kbrl's learners step their environments themselves: pass one, or a DummyVecEnv")
-        envs = env.envs if isinstance(env, DummyVecEnv) else [env]
-        views = [
-            one
-            if isinstance(one, TaskEnv)
-            else TaskEnv(Task(one, None, Encoder(one.observation_space), False))
-            for one in envs
-        ]
-        return DummyVecEnv([lambda view=view: view for view in views])  # type: ignore[misc]
 
     def _setup_model(self) -> None:
         super()._setup_model()  # type: ignore[safe-super]
@@ -137,7 +110,6 @@ class Learner(BaseAlgorithm):
     def prepare(self, total_timesteps: int) -> None:
         """Get ready to `advance`, with schedules that span `total_timesteps`."""
         self._total_timesteps = total_timesteps
-        torch.set_flush_denormal(True)  # Adam's moments decay into denormals, which are very slow
         self._bind()
         self.optimiser.rates[Rate.TEACH_SHIELD] = SHIELD_WEIGHT * self.guide.teaches
         self.optimiser.rates[Rate.TEACH_MARGIN] = MARGIN
@@ -145,6 +117,12 @@ class Learner(BaseAlgorithm):
     def start_clock(self) -> None:
         """Begin the span over which `dump_logs` measures speed."""
         self.start_time, self._num_timesteps_at_start = time.time_ns(), self.num_timesteps
+
+    def start_episodes(self) -> None:
+        """Begin a round, with a new episode in every environment."""
+        self.num_timesteps += -self.num_timesteps % self.n_envs
+        for lane in range(self.n_envs):
+            self.start_episode(lane)
 
     def start_episode(self, lane: int) -> None:
         task = self.tasks[lane]
@@ -154,9 +132,15 @@ class Learner(BaseAlgorithm):
         self._begin(lane, task)
 
     def advance(
-        self, until: int, last_episode: int | None = None, callback: BaseCallback | None = None
+        self,
+        until: int,
+        last_episode: int | None = None,
+        on_step: Callable[[Task, int, float, bool], None] | None = None,
     ) -> None:
-        """Train up to step `until`, or until episode number `last_episode` has ended."""
+        """Train up to step `until`, or until episode number `last_episode` has ended.
+
+        `on_step` is given each step's task, action and reward, and whether its episode ended.
+        """
         guide, tasks, n_envs = self.guide, self.tasks, self.n_envs
         while self.num_timesteps < until and self._episode_num != last_episode:
             lane = self.num_timesteps % n_envs
@@ -171,9 +155,10 @@ class Learner(BaseAlgorithm):
             learnt = max(-1.0, min(1.0, reward)) if self.clip_rewards else reward
             if abs(learnt) > self.largest_reward:
                 self.largest_reward = abs(learnt)
-            self._store(lane, task, action, p, learnt, terminated or task.info.get("cut", False), done)
-            if callback is not None:
-                self._round.append((task.obs, action, reward, done, task.info))
+            final = terminated or (task.is_atari and "cut" in task.info)
+            self._store(lane, task, action, p, learnt, final, done)
+            if on_step is not None:
+                on_step(task, action, reward, done)
             if done:
                 self._episode_num += 1
                 guide.end_episode(lane, task)
@@ -181,41 +166,14 @@ class Learner(BaseAlgorithm):
                 self.start_episode(lane)
             if lane == n_envs - 1:
                 self._after_round()
-                if callback is not None and not self._call_back(callback):
-                    self._total_timesteps = until = self.num_timesteps
-
-    def learn(
-        self,
-        total_timesteps: int,
-        callback: MaybeCallback = None,
-        log_interval: int = 100,
-        tb_log_name: str = "run",
-        reset_num_timesteps: bool = True,
-        progress_bar: bool = False,
-    ) -> Self:
-        """SB3's `learn`. Logs are written every `log_interval` episodes."""
-        if not self._custom_logger and not self.verbose and self.tensorboard_log is None:
-            self.set_logger(Logger(None, []))  # SB3's default would leave an empty folder behind
-        fresh = reset_num_timesteps or not self._started
-        self._last_obs = np.zeros(0)  # keeps SB3 from resetting the environments
-        if reset_num_timesteps:
-            self.num_timesteps = self._episode_num = 0
-        total, hooks = self._setup_learn(total_timesteps, callback, False, tb_log_name, progress_bar)
-        self.prepare(total)
-        for lane in range(self.n_envs if fresh else 0):
-            self.start_episode(lane)
-        self._round: list[tuple[Any, ...]] = []
-        hooks.on_training_start({"self": self, "total_timesteps": total}, {})
-        while self.num_timesteps < self._total_timesteps:
-            hooks.on_rollout_start()
-            self.advance(total, self._episode_num + log_interval, hooks if callback or progress_bar else None)
-            hooks.on_rollout_end()
-            self.dump_logs()
-        hooks.on_training_end()
-        return self
 
     def dump_logs(self, iteration: int = 0) -> None:
         """Write the latest figures to the logger, under SB3's tags."""
+        for tag, value in self._figures().items():
+            self.logger.record(tag, value)
+        self.logger.dump(self.num_timesteps)
+
+    def _figures(self) -> dict[str, float]:
         seconds = max((time.time_ns() - self.start_time) / 1e9, 1e-9)
         figures: dict[str, float] = {
             "time/fps": int((self.num_timesteps - self._num_timesteps_at_start) / seconds),
@@ -229,22 +187,11 @@ class Learner(BaseAlgorithm):
         if self.ep_info_buffer:
             figures["rollout/ep_rew_mean"] = safe_mean([info["r"] for info in self.ep_info_buffer])
             figures["rollout/ep_len_mean"] = safe_mean([info["l"] for info in self.ep_info_buffer])
-        if hasattr(self, "exploration_rate"):
-            figures["rollout/exploration_rate"] = self.exploration_rate
-        for tag, value in figures.items():
-            self.logger.record(tag, value)
-        self.logger.dump(self.num_timesteps)
+        return figures
 
     def note_episode(self, episode: Episode) -> None:
         assert self.ep_info_buffer is not None
         self.ep_info_buffer.append({"r": episode.total_reward, "l": episode.length})
-
-    def _call_back(self, callback: BaseCallback) -> bool:
-        obs, actions, rewards, dones, infos = zip(*self._round, strict=True)
-        self._round.clear()
-        arrays = {"new_obs": obs, "actions": actions, "rewards": rewards, "dones": dones}
-        callback.update_locals({name: np.array(values) for name, values in arrays.items()} | {"infos": infos})
-        return callback.on_step()
 
     def _observations(self) -> np.ndarray:
         tasks = self.tasks
@@ -268,9 +215,8 @@ class Learner(BaseAlgorithm):
 
     def _set_teaching(self) -> bool:
         """Tell the update how strongly to teach the advice now; say whether at all."""
-        weight = self.optimiser.rates[Rate.TEACH] = ADVICE_WEIGHT * self.guide.teach_weight(
-            self.num_timesteps
-        )
+        weight = ADVICE_WEIGHT * self.guide.teach_weight(self.num_timesteps)
+        self.optimiser.rates[Rate.TEACH] = weight
         return weight > 0
 
     def _rescale_inputs(self, observations: np.ndarray) -> None:
@@ -283,6 +229,6 @@ class Learner(BaseAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         ours: Sequence[str] = (
             *("optimiser", "scores", "guide", "_given_guide", "tasks", "on_episode", "generator"),
-            *("input_range", "_scalers", "_preferences", "_exploring", "_round", "_last_obs"),
+            *("input_range", "_scalers", "_preferences", "_exploring"),
         )
         return [*super()._excluded_save_params(), *ours]

@@ -14,30 +14,32 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from torch import nn
 
 from kbrl_cli.algos.acting import forward_of
-from kbrl_cli.algos.learner import Learner
+from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.networks import DuelingPolicy, SoftPolicy
 from kbrl_cli.algos.optimiser import Optimiser, flatten
 from kbrl_cli.algos.replay import Replay
 from kbrl_cli.algos.updates.descent import Objective, Rate
 from kbrl_cli.algos.updates.off_policy import QLoss, QuantileLoss, SoftLoss
-from kbrl_cli.envs.encoding import is_frame_stack
+from kbrl_cli.envs.encoding import Encoder, is_frame_stack
 from kbrl_cli.injection.task import Task
 
 FIRST_LESSON = 32  # transitions that are enough to start teaching the rules during warm-up
 RESCALE_EVERY = 50  # updates
 
 
-class Replaying(Learner, OffPolicyAlgorithm):
+class Replaying(Algorithm, OffPolicyAlgorithm):
     """Warm-up, replay, a target network and SB3's schedule of updates."""
 
-    STATE = (*Learner.STATE, "replay", "target_weights")
+    STATE = (*Algorithm.STATE, "replay", "target_weights")
     network_name: ClassVar[str] = "q_net"
     max_grad_norm: Any
     target_update_interval: int
+    target_weights: torch.Tensor
+    picks: np.ndarray
 
     def _setup_model(self) -> None:
-        space, actions = self.observation_space, self.action_space
-        assert isinstance(space, gym.spaces.Box) and isinstance(actions, gym.spaces.Discrete)
+        space, actions = Encoder(self.observation_space).space, self.action_space
+        assert isinstance(actions, gym.spaces.Discrete)
         self.replay = Replay(
             self.buffer_size,
             space.shape,
@@ -55,9 +57,9 @@ class Replaying(Learner, OffPolicyAlgorithm):
         assert isinstance(self.train_freq, TrainFreq)
         if self.train_freq.unit != TrainFrequencyUnit.STEP:
             raise ValueError("kbrl's learners take train_freq in steps")
-        self._train_every = self.train_freq.frequency * self.n_envs
-        self._copy_every = max(self.target_update_interval // self.n_envs, 1) * self.n_envs
-        self._updates = self.gradient_steps if self.gradient_steps >= 0 else self._train_every
+        self._train_every: int = self.train_freq.frequency * self.n_envs
+        self._copy_every: int = max(self.target_update_interval // self.n_envs, 1) * self.n_envs
+        self._updates: int = self.gradient_steps if self.gradient_steps >= 0 else self._train_every
         network = self.policy.get_submodule(self.network_name)
         self.optimiser = Optimiser(flatten(network), self.policy.optimizer, self.max_grad_norm)
         self.target_weights = flatten(self.policy.get_submodule(f"{self.network_name}_target"))
@@ -112,7 +114,7 @@ class EpsilonGreedy(Replaying):
     """ε falls in a line over `exploration_steps`, or else SB3's share of the run. With
     `exploration_clock="exploring"` only the steps that explore count, as in the cloud paper."""
 
-    STATE = (*Replaying.STATE, "explored")
+    STATE = (*Replaying.STATE, "explored", "exploration_rate")
     exploration_initial_eps: float
     exploration_final_eps: float
     exploration_fraction: float
@@ -120,11 +122,8 @@ class EpsilonGreedy(Replaying):
     def __init__(
         self, *args: Any, exploration_steps: int | None = None, exploration_clock: str = "all", **kwargs: Any
     ) -> None:
-        self.exploration_steps, self.exploration_clock, self.explored = (
-            exploration_steps,
-            exploration_clock,
-            0,
-        )
+        self.exploration_steps, self.exploration_clock = exploration_steps, exploration_clock
+        self.explored = 0
         super().__init__(*args, **kwargs)
 
     def _prefer(self) -> None:
@@ -142,6 +141,9 @@ class EpsilonGreedy(Replaying):
             if explores:
                 self._preferences[lane] = self._random_preferences()
                 self.explored += 1
+
+    def _figures(self) -> dict[str, float]:
+        return super()._figures() | {"rollout/exploration_rate": self.exploration_rate}
 
 
 class DQN(EpsilonGreedy, sb3.DQN):

@@ -10,7 +10,7 @@ import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from kbrl_cli.algos.acting import forward_of
-from kbrl_cli.algos.learner import Learner
+from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.networks import ActorCritic
 from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
 from kbrl_cli.algos.rollout import Rollout
@@ -18,9 +18,11 @@ from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
 from kbrl_cli.injection.task import Task
 
+REHEARSALS = 0.25  # extra updates for each step played, while advice is at full strength
 
-class ActorCriticLearner(Learner, OnPolicyAlgorithm):
-    STATE = (*Learner.STATE, "rollout")
+
+class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
+    STATE = (*Algorithm.STATE, "rollout")
     clipped: ClassVar[bool]
     normalize_advantage: bool
 
@@ -52,6 +54,10 @@ class ActorCriticLearner(Learner, OnPolicyAlgorithm):
         inputs = [torch.from_numpy(array) for array in (self.picks, *tables)]
         self.optimiser.bind(self.objective, inputs, len(tables), self.compile)
 
+    def start_episodes(self) -> None:
+        self.rollout.clear()
+        super().start_episodes()
+
     def _prefer(self) -> None:
         row = len(self.rollout)
         self._preferences = self._gumbel_preferences(self.scores(self.rollout.obs[row : row + self.n_envs]))
@@ -73,10 +79,20 @@ class ActorCriticLearner(Learner, OnPolicyAlgorithm):
         rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor())
         self._set_teaching()
         self._update()
+        self._rehearse()
         # After the update, which must see the very policy that acted.
         if self.input_range and not self.input_range.settled:
             self._rescale_inputs(rollout.obs)
         rollout.clear()
+
+    def _rehearse(self) -> None:
+        """Teach the advice alone for a few more steps: a rollout gives too few to learn it quickly."""
+        optimiser, size = self.optimiser, self.rollout.size
+        optimiser.rates[Rate.REINFORCE] = 0.0
+        for _ in range(int(REHEARSALS * size * self.guide.teach_weight(self.num_timesteps))):
+            self.picks[:] = self.generator.integers(size, size=len(self.picks))
+            optimiser.step(self._learning_rate())
+        optimiser.rates[Rate.REINFORCE] = 1.0
 
     @abstractmethod
     def _update(self) -> None:
@@ -92,7 +108,16 @@ class A2C(ActorCriticLearner, sb3.A2C):
     clipped = False
 
     def _update(self) -> None:
+        self.picks[:] = np.arange(len(self.picks))
         self.optimiser.step(self._learning_rate())
+
+    def _figures(self) -> dict[str, float]:
+        """The loss that it shares with PPO has PPO's tags."""
+        figures = super()._figures()
+        if self.optimiser.steps:
+            figures["train/policy_loss"] = figures.pop("train/policy_gradient_loss")
+            del figures["train/approx_kl"], figures["train/clip_fraction"]
+        return figures
 
 
 class PPO(ActorCriticLearner, sb3.PPO):
@@ -113,8 +138,9 @@ class PPO(ActorCriticLearner, sb3.PPO):
             order[:size] = self.generator.permutation(size)
             for batch in order.reshape(-1, len(picks)):
                 picks[:] = batch
-                optimiser.step(learning_rate)
-                if self.target_kl and optimiser.statistics()["train/approx_kl"] > 1.5 * self.target_kl:
+                if self.target_kl is None:
+                    optimiser.step(learning_rate)
+                elif not optimiser.step_unless(learning_rate, "train/approx_kl", 1.5 * self.target_kl):
                     return
 
     def _note_log_probabilities(self) -> None:

@@ -1,7 +1,9 @@
 """A network's weights as one flat tensor, and the update that changes them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from copy import deepcopy
 
 import numpy as np
 import torch
@@ -11,6 +13,16 @@ from kbrl_cli.algos import kernel
 from kbrl_cli.algos.updates.descent import Objective, Rate, descend, unflatten
 
 NO_LIMIT = 1e30
+
+
+@contextmanager
+def flushing_denormals() -> Iterator[None]:
+    """Adam's moments decay into denormals, which are very slow. The caller's arithmetic gets them back."""
+    torch.set_flush_denormal(True)
+    try:
+        yield
+    finally:
+        torch.set_flush_denormal(False)
 
 
 def flatten(module: nn.Module) -> Tensor:
@@ -47,7 +59,9 @@ class Optimiser:
 
     def bind(self, objective: Objective, inputs: Sequence[Tensor], tables: int, compile: bool) -> None:
         """Prepare to descend `objective`. The last `tables` of its inputs may have any number of rows."""
-        self.objective = objective
+        # A copy, since `functional_call` does not put back the parameters of a module that has several
+        # names, as an actor-critic's feature extractor does.
+        self.objective = objective = deepcopy(objective)
         self.report = self.weights.new_zeros(len(objective.statistics))
         self._tensors = [self.weights, self.first, self.second, self.report, torch.from_numpy(self._rates)]
         self._tensors += inputs
@@ -66,6 +80,18 @@ class Optimiser:
             self.rates[Rate.SECOND_CORRECTION] = 1 / math.sqrt(1 - second**self.steps)
         self.rates[Rate.STEP_SIZE] = learning_rate
         self._run(self._tensors)
+
+    def step_unless(self, learning_rate: float, statistic: str, limit: float) -> bool:
+        """Step, unless the batch's `statistic` was above `limit`. Say whether the step stands."""
+        parts = self.weights, self.first, self.second
+        before = [part.clone() for part in parts]
+        self.step(learning_rate)
+        if self.statistics()[statistic] <= limit:
+            return True
+        self.steps -= 1
+        for part, old in zip(parts, before, strict=True):
+            part.copy_(old)
+        return False
 
     def statistics(self) -> dict[str, float]:
         """Those of the last update, under SB3's tags."""

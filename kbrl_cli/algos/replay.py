@@ -53,7 +53,7 @@ class Replay:
     @property
     def tables(self) -> list[np.ndarray]:
         """In the order that `updates.off_policy.gather` takes them."""
-        tables = [self.links, self.payoffs, self.states, self.masks]
+        tables: list[np.ndarray] = [self.links, self.payoffs, self.states, self.masks]
         return tables if self.stacks is None else [*tables, self.stacks]
 
     @property

@@ -32,7 +32,7 @@ class Guide:
         self.method, self.replace = method, replace
         self.tally, has_advice = Tally(), False
         if task is not None and task.rules is not None:
-            self.tally = Tally([rule.kind == "shield" for rule in task.rules.statements], task.first_id)
+            self.tally = Tally(task.rules, task.first_id)
             has_advice = task.rules.has_advice
         self.schedule = schedule or Schedule()
         self.random = Random(seed)

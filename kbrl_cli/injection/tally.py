@@ -1,11 +1,15 @@
 """How often each rule fired, overrode the agent, and agreed with it."""
 
 from collections import Counter
-from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from kbrl_cli.knowledge.asp import Block
 from kbrl_cli.knowledge.decision import Decision
+
+if TYPE_CHECKING:
+    from kbrl_cli.knowledge.rules import Rules
 
 _MOST_PENDING = 10_000
 
@@ -15,10 +19,9 @@ class Tally:
 
     STATE = ("totals",)
 
-    def __init__(self, shields: Sequence[bool] = (), first_id: int = 0) -> None:
-        """`shields` says of each rule whether it forbids, as opposed to advising."""
-        self._shields, self._first_id = shields, first_id
-        self._totals = np.zeros((len(shields), 3), np.int64)
+    def __init__(self, rules: "Rules | None" = None, first_id: int = 0) -> None:
+        self._forbids, self._first_id = _can_forbid(rules) if rules is not None else [], first_id
+        self._totals = np.zeros((len(self._forbids), 3), np.int64)
         self._pending: Counter[tuple[Decision, int, int]] = Counter()
 
     def add(self, decision: Decision, wish: int, action: int) -> None:
@@ -45,7 +48,21 @@ class Tally:
     def _settle(self) -> None:
         for (decision, wish, action), steps in self._pending.items():
             for position, ids in decision.fired:
-                forbids = self._shields[position]
-                agreed, obeyed = ((index + self._first_id in ids) != forbids for index in (wish, action))
+                # An `asp` block may forbid some of its ids and advise the others.
+                banned = ids & decision.forbidden if self._forbids[position] else frozenset()
+                advised = ids - banned
+                agreed, obeyed = (
+                    id_ in advised if advised else id_ not in banned
+                    for id_ in (wish + self._first_id, action + self._first_id)
+                )
                 self._totals[position] += (steps, steps * (obeyed and not agreed), steps * agreed)
         self._pending.clear()
+
+
+def _can_forbid(rules: "Rules") -> list[bool]:
+    """For each of `rules.statements`, whether it can forbid an action."""
+    written = [
+        bool(speaker.derives("forbid")) if isinstance(speaker, Block) else speaker.kind == "shield"
+        for speaker in rules.program.speakers
+    ]
+    return written + [function.text.startswith("--allowed") for function in rules.statements[len(written) :]]

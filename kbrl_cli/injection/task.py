@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
+from kbrl_cli.envs.catalog import atari_game
 from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.knowledge.decision import Decision
 
@@ -43,6 +44,7 @@ class Task:
         space = self.env.action_space
         assert isinstance(space, gym.spaces.Discrete)
         self.first_id, self.n_actions = int(space.start), int(space.n)
+        self.is_atari = atari_game(self.env) is not None
         self.silence = self.decision = Decision.silent(self.n_actions, self.first_id)
 
     def reset(self, seed: int) -> None:
@@ -82,6 +84,8 @@ class Task:
         """Return to the middle of an episode; say whether that led to `obs` again."""
         self.reset(seed)
         for action in actions:
+            if self.enforced and action not in self.decision.allowed_indices:
+                return False
             _, terminated, truncated = self.step(action)
             if terminated or truncated:
                 return False

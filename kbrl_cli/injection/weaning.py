@@ -5,8 +5,9 @@ from statistics import fmean
 
 WINDOW = 5  # recent episodes of each kind that are compared
 FIRST_VERDICT = 2  # episodes of each kind that are needed before any comparison
-CAUGHT_UP = 0.9  # the share of the advice's lead that the agent must make up to be on its own
-PATIENCE = 20  # the agent's episodes with no progress that halve the strength
+CAUGHT_UP = 0.8  # the share of the advice's lead that the agent must make up to be on its own
+PATIENCE = 10_000  # steps of advice that halve its strength, unless they set the agent a record
+FAINT = 0.1  # weaker advice is withdrawn, since even a faint lesson holds a network to the rules
 
 
 class Weaning:
@@ -48,13 +49,13 @@ class Weaning:
         if not self._own:
             return
         own = fmean(self._own)
-        if not advised:
-            self._floor = min(self._floor, own)
-            self._stalled += self.strength > 0
-            if own > self._best:
-                self._best, self._stalled = own, 0
+        self._floor = min(self._floor, own)
+        if self.strength > 0 and own <= self._best:
+            self._stalled += length
+        self._best = max(self._best, own)
         if min(len(self._own), len(self._advised)) >= FIRST_VERDICT:
-            self.strength = self._gap(own, fmean(self._advised)) * 0.5 ** (self._stalled // PATIENCE)
+            strength = self._gap(own, fmean(self._advised)) * 0.5 ** (self._stalled / PATIENCE)
+            self.strength = strength if strength >= FAINT else 0.0
 
     def _gap(self, own: float, advised: float) -> float:
         lead = advised - self._floor

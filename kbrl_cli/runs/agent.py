@@ -1,10 +1,14 @@
 """A trained agent, with its shield, for use in another program."""
 
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from random import Random
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
+import torch
 
 from kbrl_cli.envs.catalog import builtin_name, is_atari
 from kbrl_cli.envs.make import make_env
@@ -27,7 +31,8 @@ class Agent:
 
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode, to clear the rules' memory."""
-        self._random, self._last = Random(seed), None
+        self._random = random.Random(seed)
+        self._last: int | None = None
         if self._task.rules is not None:
             self._task.rules.reset(seed)
 
@@ -61,12 +66,30 @@ def load_agent(
     elif saved.allowed is not None and allowed is None:
         raise UserError(f"this run's shield is Python code. If you trust it, pass allowed={saved.allowed!r}")
     settings = saved.model_copy(update={"advisor": None, "allowed": allowed})
-    if env is None:
-        env = _stand_in(settings, *read_spaces(folder))
-    rules = settings.build_rules(env)
-    task = Task(env, rules, encoder_for(env, settings, rules), settings.method != "none")
-    learner = load_learner(settings, task, folder / (BEST_MODEL if best else MODEL))
+    stage = env if env is not None else _stand_in(settings, *read_spaces(folder))
+    rules = settings.build_rules(stage)
+    if rules is not None:
+        # The agent takes no advice, so rules that only advise should need nothing of its caller.
+        # The others are tied to the caller's `env` or to none: the stand-in's RAM is another game's.
+        matter = rules.memory_size or (rules.has_shield and settings.method != "none")
+        rules = rules.spawn(env) if matter else None
+    task = Task(stage, rules, encoder_for(stage, settings, rules), settings.method != "none")
+    with _leaving_globals_alone():
+        learner = load_learner(settings, task, folder / (BEST_MODEL if best else MODEL))
     return Agent(task, player_for("agent", settings, learner.scores))
+
+
+@contextmanager
+def _leaving_globals_alone() -> Iterator[None]:
+    """Making a learner seeds the global generators and sets PyTorch's threads, which are the caller's."""
+    python, numpy, threads = random.getstate(), np.random.get_state(), torch.get_num_threads()
+    try:
+        with torch.random.fork_rng():
+            yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        torch.set_num_threads(threads)
 
 
 def _stand_in(settings: RunSettings, observation_space: gym.Space, action_space: gym.Space) -> gym.Env:

@@ -12,6 +12,7 @@ from kbrl_cli.runs.stage import open_tasks
 
 _LIBRARIES = 400 * 2**20  # Python with torch loaded
 _COPIES_OF_WEIGHTS = 16  # moments, gradient, target and best model, for up to three networks
+_COPIES_OF_ACTIVATIONS = 4  # those of the next states, intermediate results and gradients
 
 
 def memory_needed(settings: RunSettings) -> int:
@@ -22,11 +23,15 @@ def memory_needed(settings: RunSettings) -> int:
     if "buffer_size" in hyperparams:
         row = (state // shape[0] if stacked else state) + 8 * actions + 80
         experience = min(hyperparams["buffer_size"], settings.steps) * row * 9 // 8
+        batch = hyperparams["batch_size"]
     else:
-        experience = 3 * hyperparams["n_steps"] * hyperparams["n_envs"] * (state + 8 * actions + 200)
-    widths = [int(np.prod(shape)), *hyperparams["net_arch"], actions * hyperparams.get("n_quantiles", 1)]
+        batch = hyperparams["n_steps"] * hyperparams["n_envs"]  # a rollout is valued all at once
+        experience = batch * (state + 8 * actions + 200)
+    quantiles = hyperparams.get("n_quantiles", 1)
+    widths = [int(np.prod(shape)), *hyperparams["net_arch"], actions * quantiles]
     weights = sum(a * b for a, b in pairwise(widths))
-    return _LIBRARIES + experience + 4 * _COPIES_OF_WEIGHTS * weights
+    activations = batch * (sum(widths) + quantiles**2)
+    return _LIBRARIES + experience + 4 * (_COPIES_OF_WEIGHTS * weights + _COPIES_OF_ACTIVATIONS * activations)
 
 
 def refuse_too_large(settings: RunSettings) -> None:
@@ -34,7 +39,7 @@ def refuse_too_large(settings: RunSettings) -> None:
     if needed - _LIBRARIES > available:
         raise UserError(
             f"this run needs about {needed / 2**30:,.1f} GiB of memory, and {available / 2**30:.1f} GiB is "
-            "free: lower buffer_size, n_steps or net_arch with --hyperparams"
+            "free: lower buffer_size, batch_size, n_steps or net_arch with --hyperparams"
         )
 
 

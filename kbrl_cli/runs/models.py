@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
-import gymnasium as gym
 import torch
 from stable_baselines3.common.logger import Logger
 
@@ -43,25 +42,17 @@ def make_learner(settings: RunSettings, tasks: Sequence[Task]) -> Learner:
 
 
 def save_model(learner: Learner, path: Path) -> None:
-    """Where SB3's own preprocessing equals our encoding, the file takes the raw observation."""
-    task, encoded = learner.tasks[0], learner.observation_space
-    raw = task.env.observation_space
-    one_hot = isinstance(raw, gym.spaces.Discrete | gym.spaces.MultiDiscrete) and not raw.start.any()
-    flat = isinstance(raw, gym.spaces.Box | gym.spaces.MultiBinary) and len(raw.shape) < 3
-    if (one_hot or flat) and not task.encoder.memory_size and len(encoded.shape or ()) == 1:
-        learner.observation_space = raw
-    try:
-        with atomic_write(path) as file:
-            learner.save(file)  # type: ignore[arg-type]
-    finally:
-        learner.observation_space = encoded
+    with atomic_write(path) as file:
+        learner.save(file)  # type: ignore[arg-type]
 
 
 def load_learner(settings: RunSettings, task: Task, path: Path) -> Learner:
     """A learner that can only act, with the weights in `path`. Nothing else in the file is read."""
     if not path.is_file():
         raise UserError(f"{path.parent} has no {path.name}: its run has not finished")
-    learner = make_learner(settings.model_copy(update={"steps": 1, "device": "auto"}), [task])
+    # SB3 checks PPO's batch size against the rollout of all the environments.
+    tasks = [task] * settings.hyperparams["n_envs"]
+    learner = make_learner(settings.model_copy(update={"steps": 1, "device": "auto"}), tasks)
     try:
         with zipfile.ZipFile(path) as archive, archive.open("policy.pth") as file:
             learner.policy.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))

@@ -2,11 +2,12 @@
 
 from contextlib import closing
 from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
 from pydantic import Field, ValidationError
 
-from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, Count, combine, invalid_setting
+from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY, Count, combine, invalid_setting
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.injection.schedule import DEFAULT_DECAY, DEFAULT_P0, Schedule
@@ -117,7 +118,9 @@ def resolve(**options: Any) -> RunSettings:
         defaults.pop("eval_max_steps", None)
     given["hyperparams"] = combine(algo, defaults["hyperparams"], given.get("hyperparams", {}))
     try:
-        settings = RunSettings(**(defaults | given | knowledge.model_dump()), algo=algo, method=method)
+        settings = RunSettings.model_validate(
+            defaults | given | knowledge.model_dump() | {"algo": algo, "method": method}
+        )
     except ValidationError as error:
         raise invalid_setting(error) from None
     _check(settings)
@@ -128,7 +131,8 @@ def _given(options: dict[str, Any], model: type[Knowledge]) -> dict[str, Any]:
     for name in options:
         if name not in model.model_fields:
             raise unknown("setting", name, model.model_fields)
-    return {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in options.items() if value is not None}
+    return given | {name: str(value) for name, value in given.items() if isinstance(value, Path)}
 
 
 def _method(given: str | None, algo: str, knowledge: Knowledge) -> str:
@@ -150,6 +154,11 @@ def _check(settings: RunSettings) -> None:
     _ = settings.schedule
     if settings.stop_at_goal and settings.goal is None:
         raise UserError(f"{settings.env} has no goal of its own to stop at: give one with --goal")
+    if settings.algo in ON_POLICY and (settings.method, settings.shield_mode) == ("mask", "replace"):
+        raise UserError(
+            f"{settings.algo} would learn from the wrong probabilities with masked advice behind a "
+            "shield that replaces: leave out --shield-mode replace, or use --method override"
+        )
     hyperparams = settings.hyperparams
     if settings.algo == "ppo":
         rollout = hyperparams["n_steps"] * hyperparams["n_envs"]

@@ -13,6 +13,7 @@ from typing import Any
 
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
+from kbrl_cli.algos.optimiser import flushing_denormals
 from kbrl_cli.errors import RunError
 from kbrl_cli.injection.task import Episode, Task
 from kbrl_cli.knowledge.diagnostics import StateError
@@ -30,6 +31,7 @@ from kbrl_cli.state import restore, snapshot
 log = logging.getLogger("kbrl")
 
 CHUNK = 200  # steps between looks at the clock, the progress bar and Ctrl-C
+CHUNK_SECONDS = 0.5  # a slow environment gets fewer steps, to keep those looks about this far apart
 CHECKPOINT_COST = 0.03  # the largest share of the time that checkpoints may take
 
 
@@ -51,6 +53,7 @@ class Training:
         self.latest: float | None = None
         self.best, self.best_weights = -math.inf, self.learner.optimiser.weights.clone()
         self.goal_reached: list[int] | None = None  # the step and the episode
+        self._chunk = 10
         self._checkpoint_every = float(os.environ.get("KBRL_CHECKPOINT_SECONDS", 30))
 
     def run(self, on_progress: Callable[[Progress], None] | None) -> dict[str, Any]:
@@ -59,7 +62,7 @@ class Training:
         self.learner.prepare(self.settings.steps)
         self._start()
         self._next_checkpoint = time.monotonic() + self._checkpoint_every
-        with closing(self._logger()):
+        with closing(self._logger()), flushing_denormals():
             try:
                 while not self._over():
                     self._go_on()
@@ -74,8 +77,7 @@ class Training:
     def _start(self) -> None:
         learner, saved = self.learner, read_checkpoint(self.folder)
         if saved is None:
-            for lane in range(learner.n_envs):
-                learner.start_episode(lane)
+            learner.start_episodes()
             return
         try:
             restore(self, saved["run"])
@@ -115,7 +117,8 @@ class Training:
                 self.next_evaluation += settings.eval_freq
             return
 
-        until, last_episode = min(settings.steps, learner.num_timesteps + CHUNK), settings.max_episodes
+        first = learner.num_timesteps
+        until, last_episode = min(settings.steps, first + self._chunk), settings.max_episodes
         if by_steps:
             until = min(until, self.next_evaluation)
         else:
@@ -123,7 +126,9 @@ class Training:
         with _uninterrupted():
             self._chunk_began = time.perf_counter()
             learner.advance(until, last_episode)
-            self.seconds += time.perf_counter() - self._chunk_began
+            seconds = time.perf_counter() - self._chunk_began
+            self.seconds += seconds
+        self._chunk = min(CHUNK, math.ceil((learner.num_timesteps - first) * CHUNK_SECONDS / seconds))
         if not all(map(math.isfinite, learner.optimiser.statistics().values())):
             raise RunError(
                 f"learning diverged by step {learner.num_timesteps:,}: the loss is not a number. Check that "

@@ -18,7 +18,7 @@ class Rate(IntEnum):
     SECOND_DECAY = 3
     EPSILON = 4
     MAX_GRAD_NORM = 5
-    REINFORCE = 6  # 0 during warm-up, when only the rules are taught
+    REINFORCE = 6  # 0 when only the rules are taught
     TEACH = 7
     TEACH_SHIELD = 8
     REWARD_SCALE = 9

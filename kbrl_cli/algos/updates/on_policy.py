@@ -79,5 +79,6 @@ class PolicyLoss:
         policy_loss, value_loss = -mean(gain), mean((returns - values).square())
         entropy_loss = mean((log_policy.exp() * log_policy).sum(-1))
         lesson = mean(advantages.abs()) * teaching_loss(logits, masks, rates)
-        loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss + lesson
-        return loss, torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()
+        loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss
+        statistics = torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()
+        return rates[Rate.REINFORCE] * loss + lesson, statistics

@@ -1,0 +1,86 @@
+"""Compiled updates and their cache. Only two are built, as each takes many seconds."""
+
+import os
+import shutil
+import zipfile
+
+import pytest
+import torch
+
+from kbrl_cli.algos import kernel
+
+needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="no C++ compiler")
+NO_COMPILER = "No C++ compiler was found, so the update runs uncompiled, which is slower."
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("KBRL_CACHE_DIR", str(tmp_path / "cache"))
+    monkeypatch.setattr(kernel, "_loaded", {})
+    return tmp_path / "cache"
+
+
+@pytest.fixture
+def trained(make, doors):
+    def learner_after_some_updates(algo, compile, **hyperparams):
+        learner = make(algo, hyperparams={"scale_inputs": True} | hyperparams, compile=compile, **doors())
+        learner.advance(72)
+        return learner.optimiser
+
+    return learner_after_some_updates
+
+
+def assert_close(compiled, eager):
+    assert compiled.compiled and not eager.compiled and compiled.steps == eager.steps > 5
+    torch.testing.assert_close(compiled.weights, eager.weights, rtol=0, atol=1e-5)
+    torch.testing.assert_close(compiled.report, eager.report, rtol=1e-3, atol=1e-5)
+
+
+@needs_compiler
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+def test_compiled_ppo_equals_eager(trained, cache):
+    # The second has another length of rollout, whose last batch is padded, and other rates.
+    for hyperparams in ({}, {"n_steps": 12, "n_envs": 2, "clip_range": 0.01, "ent_coef": 0.1}):
+        assert_close(trained("ppo", True, **hyperparams), trained("ppo", False, **hyperparams))
+    assert len(list(cache.glob("*.pt2"))) == 1
+
+
+@needs_compiler
+def test_compiled_dqn_equals_eager_and_outlives_the_faults_of_its_cache(trained, cache, monkeypatch, caplog):
+    for hyperparams in ({}, {"buffer_size": 30, "n_steps": 3, "gamma": 0.5, "learning_rate": 3e-3}):
+        assert_close(trained("dqn", True, **hyperparams), trained("dqn", False, **hyperparams))
+    (package,) = cache.glob("*.pt2")
+    whole, eager = package.read_bytes(), trained("dqn", False)
+
+    def in_a_new_process():
+        kernel._loaded.clear()
+        caplog.clear()
+        return trained("dqn", True)
+
+    with monkeypatch.context() as without:  # a kept kernel needs no compiler
+        without.setenv("CXX", "no-such-compiler")
+        assert_close(in_a_new_process(), eager)
+
+    # The compiler has been tried above. From here on, what it made is enough.
+    monkeypatch.setattr(kernel, "_build", lambda target, *_: target.write_bytes(whole))
+    with zipfile.ZipFile(package) as archive:
+        library = next(entry for entry in archive.infolist() if entry.filename.endswith(".so"))
+    middle = library.header_offset + library.compress_size // 2
+    zipfile.ZipFile(package, "w").close()
+    flipped = whole[:middle] + bytes([whole[middle] ^ 1]) + whole[middle + 1 :]
+    for damaged in (package.read_bytes(), b"", whole[:middle], flipped):
+        package.write_bytes(damaged)
+        assert_close(in_a_new_process(), eager)
+        assert package.read_bytes() == whole
+
+    monkeypatch.setenv("KBRL_CACHE_DIR", str(package / "below-a-file"))
+    assert_close(in_a_new_process(), eager)
+    assert "cannot be written to; set KBRL_CACHE_DIR" in caplog.text
+
+
+def test_with_no_compiler_a_run_says_so_and_is_the_eager_one(run, monkeypatch, caplog):
+    monkeypatch.setenv("CXX", "no-such-compiler")
+    summary, eager = run(compile=True), run(compile=False)
+    assert caplog.messages == [NO_COMPILER]
+    assert not summary["compiled"]
+    assert (summary["folder"] / "eval.csv").read_text() == (eager["folder"] / "eval.csv").read_text()
