@@ -15,7 +15,14 @@ _HOMES = {
     "load_agent": "kbrl_cli.runs.agent",
 }
 
-__all__ = ["KnowledgeMaskCallback", "KnowledgeOverride", "ShieldedPolicy", "load_agent", "load_rules", "train"]
+__all__ = [
+    "KnowledgeMaskCallback",
+    "KnowledgeOverride",
+    "ShieldedPolicy",
+    "load_agent",
+    "load_rules",
+    "train",
+]
 
 
 def __getattr__(name: str) -> Any:

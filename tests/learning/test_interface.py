@@ -1,6 +1,7 @@
 """Our classes, used as any SB3 algorithm is."""
 
 import tempfile
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -12,7 +13,7 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 
 from kbrl_cli.algos.build import LEARNERS
-from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY
+from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY, combine
 from kbrl_cli.envs.imports import import_object
 
 
@@ -140,3 +141,14 @@ def test_logs_go_where_sb3_puts_them_and_nowhere_else(new_env, tmp_path, monkeyp
 def test_what_would_go_wrong_silently_is_refused(new_env, env, settings, reason):
     with pytest.raises(ValueError, match=reason):
         model_for("dqn", new_env(**env), **settings)
+
+
+def test_the_manual_has_every_learner_and_setting_and_an_example_that_runs(tmp_path, monkeypatch):
+    manual = (Path(__file__).parents[2] / "docs" / "learners.md").read_text(encoding="utf-8")
+    names = {name for algo in ALGOS for name in (algo, *combine(algo, {}, {}))}
+    assert {name for name in names if f"`{name}`" not in manual} == set()
+
+    monkeypatch.chdir(tmp_path)
+    example = manual.split("```python")[1].split("```")[0]
+    exec(example.replace("_000", "0").replace("n_steps=3", "n_steps=3, compile=False"), {})
+    assert len(list(tmp_path.glob("checkpoints/*.zip"))) == 2
