@@ -40,6 +40,16 @@ def eager(update: Update) -> Runner:
     return lambda tensors: update(*tensors)
 
 
+def recorded(update: Update, tensors: Sequence[Tensor], tables: Collection[int]) -> Runner:
+    """The very operations of `update`, replayed without the work of differentiating it each time."""
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    graph = make_fx(update)(*_blanks(tensors, tables))
+    graph.graph.eliminate_dead_code()
+    graph.recompile()
+    return eager(torch.inference_mode()(graph.forward))
+
+
 def compiled(update: Update, tensors: Sequence[Tensor], tables: Collection[int], name: str) -> Runner | None:
     """`update` as native code, or None, after a notice, where it cannot be built.
 
@@ -107,11 +117,7 @@ def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Col
     from torch._inductor import aoti_compile_and_package
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    # Tracing runs the function, so it gets blanks; a few rows stand for a whole table.
-    examples = tuple(
-        t.new_zeros((7 + i, *t.shape[1:])) if i in tables else torch.zeros_like(t)
-        for i, t in enumerate(tensors)
-    )
+    examples = _blanks(tensors, tables)
     aten = torch.ops.aten
     products: dict[Any, Callable[..., Any]] = {aten.mm.default: _small_mm, aten.addmm.default: _small_addmm}
     rows = tuple({0: torch.export.Dim.DYNAMIC} if i in tables else None for i in range(len(examples)))
@@ -123,6 +129,14 @@ def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Col
         built = str(Path(scratch, package.name))
         aoti_compile_and_package(program, package_path=built, inductor_configs=dict(_OPTIONS))
         Path(built).replace(package)
+
+
+def _blanks(tensors: Sequence[Tensor], tables: Collection[int]) -> tuple[Tensor, ...]:
+    """What to trace with, since tracing runs the function. A few rows stand for a whole table."""
+    return tuple(
+        t.new_zeros((7 + i, *t.shape[1:])) if i in tables else torch.zeros_like(t)
+        for i, t in enumerate(tensors)
+    )
 
 
 class _Traced(torch.nn.Module):

@@ -24,7 +24,7 @@ from kbrl_cli.seeding import Stream, derive
 # How heavily the rules are taught, against a loss of the size of the learner's own.
 ADVICE_WEIGHT = 2.0
 SHIELD_WEIGHT = 1.0
-MARGIN = 1.0
+MARGIN = 0.3  # the difference in value that is taught as one logit, in largest rewards
 
 
 class Learner(BaseAlgorithm):
@@ -112,7 +112,6 @@ class Learner(BaseAlgorithm):
         self._total_timesteps = total_timesteps
         self._bind()
         self.optimiser.rates[Rate.TEACH_SHIELD] = SHIELD_WEIGHT * self.guide.teaches
-        self.optimiser.rates[Rate.TEACH_MARGIN] = MARGIN
 
     def start_clock(self) -> None:
         """Begin the span over which `dump_logs` measures speed."""
@@ -217,6 +216,7 @@ class Learner(BaseAlgorithm):
         """Tell the update how strongly to teach the advice now; say whether at all."""
         weight = ADVICE_WEIGHT * self.guide.teach_weight(self.num_timesteps)
         self.optimiser.rates[Rate.TEACH] = weight
+        self.optimiser.rates[Rate.TEACH_MARGIN] = MARGIN * (self.largest_reward or 1) * self._reward_factor()
         return weight > 0
 
     def _rescale_inputs(self, observations: np.ndarray) -> None:

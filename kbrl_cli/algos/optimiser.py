@@ -54,7 +54,7 @@ class Optimiser:
         self.rates[Rate.FIRST_DECAY], self.rates[Rate.SECOND_DECAY] = self._decays
         self.rates[Rate.EPSILON] = options["eps"]
         self.rates[Rate.MAX_GRAD_NORM] = max_grad_norm or NO_LIMIT
-        for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE):
+        for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE, Rate.TEACH_MARGIN):
             self.rates[rate] = 1.0
 
     def bind(self, objective: Objective, inputs: Sequence[Tensor], tables: int, compile: bool) -> None:
@@ -65,12 +65,13 @@ class Optimiser:
         self.report = self.weights.new_zeros(len(objective.statistics))
         self._tensors = [self.weights, self.first, self.second, self.report, torch.from_numpy(self._rates)]
         self._tensors += inputs
-        update, native = descend(objective), None
+        update = descend(objective)
+        self.compiled, self._run = False, kernel.eager(update)
         if compile and self.weights.device.type == "cpu":
             positions = range(len(self._tensors) - tables, len(self._tensors))
             native = kernel.compiled(update, self._tensors, positions, repr(objective))
-        self.compiled = native is not None
-        self._run = native or kernel.eager(update)
+            self.compiled = native is not None
+            self._run = native or kernel.recorded(update, self._tensors, positions)
 
     def step(self, learning_rate: float) -> None:
         self.steps += 1

@@ -78,9 +78,13 @@ def test_compiled_dqn_equals_eager_and_outlives_the_faults_of_its_cache(trained,
     assert "cannot be written to; set KBRL_CACHE_DIR" in caplog.text
 
 
-def test_with_no_compiler_a_run_says_so_and_is_the_eager_one(run, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    ("algo", "view"), [("dqn", "box"), ("qrdqn", "box"), ("discrete-sac", "box"), ("ppo", "image")]
+)
+def test_with_no_compiler_a_run_says_so_and_is_the_eager_one(run, doors, monkeypatch, caplog, algo, view):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    summary, eager = run(compile=True), run(compile=False)
-    assert caplog.messages == [NO_COMPILER]
-    assert not summary["compiled"]
-    assert (summary["folder"] / "eval.csv").read_text() == (eager["folder"] / "eval.csv").read_text()
+    runs = [run(algo, compile=wish, steps=48, env_kwargs={"view": view}, **doors()) for wish in (True, False)]
+    assert [record.message for record in caplog.records if record.name == "kbrl"] == [NO_COMPILER]
+    assert not runs[0]["compiled"]
+    first, second = (zipfile.Path(each["folder"] / "model.zip", "policy.pth").read_bytes() for each in runs)
+    assert first == second

@@ -26,7 +26,7 @@ class Rate(IntEnum):
     VALUE = 11
     CLIP = 12
     CLIP_VALUE = 13
-    TEACH_MARGIN = 14  # the unit of the taught logits, in TD errors
+    TEACH_MARGIN = 14  # the difference in value that is taught as one logit
 
 
 class Objective(Protocol):

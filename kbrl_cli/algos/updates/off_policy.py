@@ -43,11 +43,14 @@ def gather(
 
 
 def _with_teaching(loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, rates: Tensor) -> Tensor:
-    """Add the rules to a TD loss. Values count as logits in units of the typical TD error, and the
-    lesson is as heavy as the loss, so its margin and its pull both follow the scale of rewards."""
+    """Add the rules to a TD loss. Values count as logits in units of a margin that follows the
+    rewards' scale, and the lesson pulls at least as hard as the TD errors do.
+
+    The margin must not follow those errors too: it adds to them, and the values would run away.
+    """
     margin = rates[Rate.TEACH_MARGIN]
-    unit = margin * errors.detach().square().mean().sqrt() + 1e-8
-    lesson = margin * loss.detach() * teaching_loss(values / unit, batch.masks, rates)
+    slope = loss.detach() / (errors.detach().square().mean().sqrt() + 1e-8)
+    lesson = (slope + margin.clamp(max=1)) * margin * teaching_loss(values / margin, batch.masks, rates)
     return rates[Rate.REINFORCE] * loss + lesson
 
 
@@ -131,7 +134,8 @@ class SoftLoss:
         surplus = -(policy * log_policy).sum(-1).detach() - rates[Rate.ENTROPY] * allowed.sum(-1).log()
         loss = critic_loss + actor_loss + (log_alpha * surplus).mean()
 
-        lesson = (errors.detach().abs().mean() + alpha.sum()) * teaching_loss(logits, batch.masks, rates)
+        pull = errors.detach().abs().mean() + alpha.sum() + rates[Rate.TEACH_MARGIN]
+        lesson = pull * teaching_loss(logits, batch.masks, rates)
         statistics = torch.stack([critic_loss, actor_loss, alpha.sum()]).detach()
         return rates[Rate.REINFORCE] * loss + lesson, statistics
 
