@@ -24,7 +24,7 @@ from kbrl_cli.seeding import Stream, derive
 # How heavily the rules are taught, against a loss of the size of the learner's own.
 ADVICE_WEIGHT = 2.0
 SHIELD_WEIGHT = 1.0
-MARGIN = 0.3  # the difference in value that is taught as one logit, in largest rewards
+MARGIN = 0.1  # the difference in value that is taught as one logit, in largest rewards
 
 
 class Learner(BaseAlgorithm):

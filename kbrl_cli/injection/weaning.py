@@ -5,6 +5,7 @@ from statistics import fmean
 
 WINDOW = 5  # recent episodes of each kind that are compared
 FIRST_VERDICT = 2  # episodes of each kind that are needed before any comparison
+RANDOM_EPISODES = 3  # the agent's first episodes, which stand for a random policy's
 CAUGHT_UP = 0.8  # the share of the advice's lead that the agent must make up to be on its own
 PATIENCE = 10_000  # steps of advice that halve its strength, unless they set the agent a record
 FAINT = 0.1  # weaker advice is withdrawn, since even a faint lesson holds a network to the rules
@@ -25,7 +26,7 @@ class Weaning:
         self.strength = 1.0
         self._own: deque[float] = deque(maxlen=WINDOW)
         self._advised: deque[float] = deque(maxlen=WINDOW)
-        self._floor = float("inf")
+        self._floor = 0.0
         self._best = -float("inf")
         self._stalled = 0
         self._started = 0
@@ -49,7 +50,8 @@ class Weaning:
         if not self._own:
             return
         own = fmean(self._own)
-        self._floor = min(self._floor, own)
+        if len(self._own) <= RANDOM_EPISODES:
+            self._floor = own
         if self.strength > 0 and own <= self._best:
             self._stalled += length
         self._best = max(self._best, own)

@@ -40,7 +40,7 @@ def test_a_used_folder_is_skipped_or_refused(kbrl):
     assert kbrl(f"train --env cartpole {TINY} --out run").stdout == first.stdout
     refused = kbrl(f"train --env cartpole {TINY} --out run --hyperparams gamma:0.5")
     assert refused.exit_code == 2
-    assert "gamma is 0.99 there and 0.5 here" in refused.stderr
+    assert "gamma is 0.995 there and 0.5 here" in refused.stderr
     assert Path("run/summary.json").read_bytes() == saved
 
 
