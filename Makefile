@@ -12,7 +12,7 @@ install: .venv/installed
 	touch $@
 
 demo: install
-	$(BIN)/kbrl sweep --env cartpole --algo dqn --rules none,cartpole.bc --seeds 0-4 --stop-at-goal
+	$(BIN)/kbrl sweep --env cartpole --algo dqn --rules none,cartpole.bc --seeds 0-9 --eval-freq 250 --stop-at-goal
 
 test: install
 	$(BIN)/pytest --numprocesses 2
