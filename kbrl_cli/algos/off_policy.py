@@ -96,6 +96,10 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         if step % self._train_every:
             return
         teaching, warm = self._set_teaching(), step > self.learning_starts
+        if not (warm or teaching) and self.guide.weans and optimiser.steps:
+            # Advice that does no better than the random play of warm-up should leave no trace.
+            optimiser.start_over()
+            self.target_weights.copy_(optimiser.weights)
         if len(self.replay) < (1 if warm else FIRST_LESSON) or not (warm or teaching):
             return
         if self.input_range and not self.input_range.settled and optimiser.steps % RESCALE_EVERY == 0:

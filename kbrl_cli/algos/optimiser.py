@@ -62,6 +62,7 @@ class Optimiser:
         # A copy, since `functional_call` does not put back the parameters of a module that has several
         # names, as an actor-critic's feature extractor does.
         self.objective = objective = deepcopy(objective)
+        self._initial = self.weights.clone()
         self.report = self.weights.new_zeros(len(objective.statistics))
         self._tensors = [self.weights, self.first, self.second, self.report, torch.from_numpy(self._rates)]
         self._tensors += inputs
@@ -93,6 +94,13 @@ class Optimiser:
         for part, old in zip(parts, before, strict=True):
             part.copy_(old)
         return False
+
+    def start_over(self) -> None:
+        """Undo every step since `bind`."""
+        self.weights.copy_(self._initial)
+        self.first.zero_()
+        self.second.zero_()
+        self.steps = 0
 
     def statistics(self) -> dict[str, float]:
         """Those of the last update, under SB3's tags."""

@@ -97,6 +97,18 @@ def test_teach_withdraws_reversed_advice(run, doors, algo):
     assert finals.mean_return["rules"] == 0 and finals.mean_return["agent"] > 10
 
 
+def test_advice_that_is_withdrawn_in_warm_up_leaves_no_trace(make):
+    backwards = "move(left) if leaning(right).\nmove(right) if leaning(left)."
+    learner = make(
+        "dqn", "cartpole", {"learning_starts": 400, "train_freq": 1}, steps=400, rules_text=backwards
+    )
+    initial, taught = learner.optimiser.weights.clone(), False
+    for step in range(1, 400):
+        learner.advance(step)
+        taught |= not learner.optimiser.weights.equal(initial)
+    assert taught and learner.optimiser.weights.equal(initial) and learner.target_weights.equal(initial)
+
+
 @pytest.mark.parametrize("algo", ["dqn", "discrete-sac", "ppo"])
 def test_a_taught_shield_holds_unshielded(run, doors, tiny_envs, algo):
     """Door 3 pays most even when it is closed, so rewards never teach an agent to shun it."""
