@@ -1,6 +1,8 @@
 """`kbrl sweep`."""
 
 import os
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -69,10 +71,21 @@ def sweep(
 
 
 def run_with_progress(arms: "list[Arm]", folder: Path, jobs: int | None, scheduler: str | None) -> "Outcome":
+    from kbrl_cli.reproduce.origin import record_origin
     from kbrl_cli.runs.sweep.driver import machines, run_sweep
 
+    # At the first sign of work: the folder is ours by then, and a sweep that only skips made nothing.
+    @cache
+    def record_once() -> None:
+        with suppress(OSError):  # A full disk is for the runs to report.
+            record_origin(folder, jobs, scheduler)
+
+    def on_progress(now: "SweepProgress") -> None:
+        record_once()
+        show(now.share, _status(now))
+
     with machines(jobs, scheduler) as where, progress(folder) as show:
-        return run_sweep(arms, folder, where, lambda now: show(now.share, _status(now)))
+        return run_sweep(arms, folder, where, on_progress)
 
 
 def _split(given: str | list[str]) -> list[str]:

@@ -131,6 +131,9 @@ class Experiment(Grid):
 
     description: str = ""
     ablate: StrictBool = False
+    watch: StrictBool = True
+    # What `kbrl reproduce` measures and expects. It has no effect on a sweep.
+    reproduce: dict[str, Any] = {}
     arms: list[ArmGrid] = []
 
 

@@ -82,7 +82,8 @@ def plan(experiment: Experiment, flags: Experiment | None = None) -> list[Arm]:
         for values in product(*choices.values()):
             points.append(_point(dict(zip(choices, values, strict=True)), grid, varied, seeds))
 
-    arms = _distinct(_watching(_named(points)))
+    named = _named(points)
+    arms = _distinct(_watching(named) if experiment.watch else _blind(named))
     if experiment.ablate or flags.ablate:
         arms += _ablations(arms)
     _refuse_over(MAX_RUNS, "runs", sum(len(arm.seeds) for arm in arms))
@@ -160,6 +161,15 @@ def _watching(arms: list[Arm]) -> list[Arm]:
         return replace(arm, settings=settings.model_copy(update={"rules": "none", "rules_text": text}))
 
     return [watch(arm) for arm in arms]
+
+
+def _blind(arms: list[Arm]) -> list[Arm]:
+    """Baselines with no rules at all, which therefore spend no time on them."""
+    blank = {"rules": "none", "rules_text": None}
+    return [
+        replace(arm, settings=arm.settings.model_copy(update=blank)) if arm.settings.method == "none" else arm
+        for arm in arms
+    ]
 
 
 def _distinct(arms: list[Arm]) -> list[Arm]:
