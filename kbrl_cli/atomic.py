@@ -29,6 +29,11 @@ def atomic_write(path: Path) -> Iterator[BinaryIO]:
         unfinished.unlink(missing_ok=True)
 
 
+def write_bytes(path: Path, content: bytes) -> None:
+    with atomic_write(path) as file:
+        file.write(content)
+
+
 def remove_unfinished(folder: Path) -> None:
     """Remove what killed writers left. Only for the holder of the folder's lock."""
     for leftover in folder.glob(_UNFINISHED):

@@ -13,20 +13,22 @@ _OBJECT = TypeAdapter(dict[str, Any])
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
-    """Turn whatever is wrong with the file at `path` into a `UserError`."""
+def reading(path: Path, place: str = "") -> Iterator[None]:
+    """Turn whatever is wrong with the file at `path`, or with one `place` in it, into a `UserError`."""
+    where = f"{path}, {place}" if place else path
     try:
         yield
     except ValidationError as error:
         first = error.errors()[0]
         field = "".join(f"`{part}`: " for part in first["loc"])
-        raise UserError(f"cannot read {path}: {field}{first['msg'].lower()}") from None
+        reason = first["msg"].removeprefix("Value error, ").lower()
+        raise UserError(f"cannot read {where}: {field}{reason}") from None
     except UnicodeDecodeError:
-        raise UserError(f"cannot read {path}: it is not UTF-8 text") from None
+        raise UserError(f"cannot read {where}: it is not UTF-8 text") from None
     except OSError as error:
-        raise UserError(f"cannot read {path}: {error.strerror or error}") from None
+        raise UserError(f"cannot read {where}: {error.strerror or error}") from None
     except (ValueError, OverflowError, RecursionError) as error:
-        raise UserError(f"cannot read {path}: {str(error).strip()}") from None
+        raise UserError(f"cannot read {where}: {str(error).strip()}") from None
 
 
 def read_json(path: Path) -> dict[str, Any]:

@@ -1,4 +1,12 @@
-"""Text cells that a spreadsheet shows as text and never runs as a formula."""
+"""Writing CSV files whose text a spreadsheet shows as text, and never runs as a formula."""
+
+import csv
+import io
+from collections.abc import Iterable
+from itertools import chain
+from pathlib import Path
+
+from kbrl_cli.atomic import write_bytes
 
 _QUOTE = "'"
 # The quote is among them so that `unguard` undoes `guard` for every text.
@@ -17,3 +25,13 @@ def guard(text: str) -> str:
 def unguard(cell: str) -> str:
     """The text that `guard` turned into `cell`."""
     return cell[1:] if cell.startswith(_QUOTE) and _needs_quote(cell[1:]) else cell
+
+
+def write_rows(path: Path, header: Iterable[str], rows: Iterable[Iterable[object]], above: str = "") -> None:
+    """Write a table with all its text guarded. None is an empty cell, and `above` precedes the header."""
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        [guard(cell) if isinstance(cell, str) else cell for cell in row] for row in chain([header], rows)
+    )
+    # A file name that is not UTF-8 reaches us with surrogates in it.
+    write_bytes(path, (above + text.getvalue()).encode(errors="replace"))

@@ -11,7 +11,7 @@ from typing import Any
 import jinja2
 import pandas as pd
 
-from kbrl_cli.atomic import atomic_write
+from kbrl_cli.atomic import write_bytes
 from kbrl_cli.errors import UserError
 from kbrl_cli.reports import markup, plots, tables
 from kbrl_cli.reports.arms import Arm, group_arms
@@ -104,8 +104,8 @@ def write_report(folder: Path) -> Report:
     save_results(folder, report.results)
     write_csv(files / "arms.csv", pd.DataFrame(report.figures.values(), dtype=object))
     for name, content in contents.items():
-        _write(files / name, content)
-    _write(report.page, _document(PAGE, report, sections))
+        write_bytes(files / name, content)
+    write_bytes(report.page, _document(PAGE, report, sections))
     for path in files.iterdir():
         if path.name not in contents and re.fullmatch(r"(curves|rules)-[a-z0-9-]*-\d+\.png", path.name):
             path.unlink()
@@ -155,8 +155,3 @@ def _document(name: str, report: Report, sections: list[_Section]) -> bytes:
         .render(title=title, report=report, sections=sections, method=METHOD)
         .encode()
     )
-
-
-def _write(path: Path, content: bytes) -> None:
-    with atomic_write(path) as file:
-        file.write(content)

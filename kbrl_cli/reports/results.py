@@ -1,16 +1,17 @@
 """results.csv: a row for each run, from the plan and the runs' own summaries."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
 
-from kbrl_cli.atomic import atomic_write
 from kbrl_cli.errors import UserError
 from kbrl_cli.reading import read_json, reading
-from kbrl_cli.reports.csvtext import guard, unguard
+from kbrl_cli.reports.csvtext import unguard, write_rows
 from kbrl_cli.reports.saved import read_table
 
 RESULTS = "results.csv"
@@ -92,10 +93,7 @@ def save_results(folder: Path, results: Sequence[Result]) -> pd.DataFrame:
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:
     """Write a table of `object` columns, which keep whole numbers whole beside empty cells."""
-    cells = [[guard(cell) if isinstance(cell, str) else cell for cell in row] for row in table.to_numpy()]
-    safe = pd.DataFrame(cells, columns=[guard(name) for name in table.columns], dtype=object)
-    with atomic_write(path) as file:
-        file.write(safe.to_csv(index=False).encode(errors="replace"))
+    write_rows(path, table.columns, np.where(table.isna(), None, table.to_numpy()))  # type: ignore[call-overload]
 
 
 def read_results(folder: Path) -> list[Result]:
@@ -105,9 +103,11 @@ def read_results(folder: Path) -> list[Result]:
         path, dict.fromkeys(["env", "algo", "rules", "method", "seed", "status", "folder"], str)
     )
     results = []
-    with reading(path):
-        for row in table.dropna(how="all").to_dict("records"):
-            cells = {unguard(str(name)): cell for name, cell in row.items() if not pd.isna(cell)}
-            fields = {name: unguard(cells.pop(name)) for name in COLUMNS if name in cells}
+    for number, row in table.to_dict("index").items():
+        cells = {unguard(str(name)): cell for name, cell in row.items() if not pd.isna(cell)}
+        fields = {name: unguard(cells.pop(name)) for name in COLUMNS if name in cells}
+        with reading(path, f"row {number}"):
+            for name in (name for name, cell in cells.items() if not re.fullmatch(r"\d+(\.0*)?", cell)):
+                raise ValueError(f"the column `{name}` is not one of kbrl's, and would be lost")
             results.append(Result.model_validate(fields | {"counts": cells}))
     return results

@@ -33,6 +33,8 @@ def survey(folder: Path, notes: list[str]) -> list[Result]:
     if found - results.keys():
         results |= _from_settings(folder, sorted(found), results, notes)
     if not results:
+        if sweep := min(folder.glob(f"*/{RESULTS}"), default=None):
+            notes.append(f"Each sweep has a report of its own: name its folder, such as {sweep.parent}")
         raise UserError(
             f"{folder} holds no runs: it has no {RESULTS}, and no config.json in it or in a folder inside it"
             + "".join(f"\n{note}" for note in notes)

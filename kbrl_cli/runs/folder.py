@@ -15,7 +15,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from kbrl_cli.algos.hyperparams import ALGOS, combine
-from kbrl_cli.atomic import atomic_write, remove_unfinished
+from kbrl_cli.atomic import remove_unfinished, write_bytes
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reading import read_json, reading
 from kbrl_cli.runs.settings import RunSettings
@@ -29,8 +29,7 @@ _LIBRARIES = ("kbrl", "torch", "stable-baselines3", "sb3-contrib", "gymnasium", 
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic_write(path) as file:
-        file.write(text.encode())
+    write_bytes(path, text.encode())
 
 
 def write_json(path: Path, content: dict[str, Any]) -> None:

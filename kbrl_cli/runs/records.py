@@ -1,18 +1,14 @@
 """The rows that a run gathers, and the CSV files that they become."""
 
-import csv
-import io
 import json
 import time
-from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.task import Episode
-from kbrl_cli.reports.csvtext import guard
+from kbrl_cli.reports.csvtext import write_rows
 from kbrl_cli.runs.evaluation import Scores
-from kbrl_cli.runs.folder import write_text
 
 if TYPE_CHECKING:
     from kbrl_cli.knowledge.rules import Rules
@@ -65,19 +61,11 @@ class Records:
         return sum(row[0] for row in recent) / len(recent) if recent else None
 
     def write(self, folder: Path) -> None:
-        header = "#" + json.dumps({"t_start": self.started_at, "env_id": self._env}) + "\n"
-        write_text(folder / "monitor.csv", header + _csv([*_MONITOR, *self.count_names], self.episodes))
-        write_text(folder / "eval.csv", _csv([*_EVAL, *self.count_names], self.evaluations))
-        write_text(folder / "progress.csv", _csv(_PROGRESS, self.intervals))
+        comment = "#" + json.dumps({"t_start": self.started_at, "env_id": self._env}) + "\n"
+        write_rows(folder / "monitor.csv", [*_MONITOR, *self.count_names], self.episodes, above=comment)
+        write_rows(folder / "eval.csv", [*_EVAL, *self.count_names], self.evaluations)
+        write_rows(folder / "progress.csv", _PROGRESS, self.intervals)
         rules = self._rules.statements if self._rules is not None else []
-        about = [[rule.line, rule.kind, guard(rule.text)] for rule in rules]
+        about = [[rule.line, rule.kind, rule.text] for rule in rules]
         firings = ([step, position, *about[position], *rest] for step, position, *rest in self.firings)
-        write_text(folder / "rules.csv", _csv(_RULES, firings))
-
-
-def _csv(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(header)
-    writer.writerows(rows)
-    return text.getvalue()
+        write_rows(folder / "rules.csv", _RULES, firings)

@@ -1,18 +1,16 @@
 """One episode, step by step: what the agent wanted, what the rules said, and what was done."""
 
-import csv
-import io
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from kbrl_cli.atomic import atomic_write
 from kbrl_cli.envs.rulebook import build_rules
 from kbrl_cli.injection.task import Task
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.program import RuleInfo
-from kbrl_cli.reports.csvtext import guard
+from kbrl_cli.reports.csvtext import write_rows
 from kbrl_cli.runs.evaluation import Player, walk
 
 HEADER = (
@@ -91,28 +89,22 @@ def cite(rule: RuleInfo) -> str:
 
 
 def write_csv(path: Path, moments: Iterable[Moment]) -> None:
-    table = io.StringIO()
-    writer = csv.writer(table, lineterminator="\n")
-    writer.writerow(HEADER.split(","))
-    for moment in moments:
-        wanted = ("", "") if moment.wanted is None else (moment.wanted.id, guard(moment.wanted.name))
-        writer.writerow(
-            (
-                moment.step,
-                moment.action.id,
-                guard(moment.action.name),
-                *wanted,
-                moment.intervention,
-                int(moment.violation),
-                _ids(moment.decision.advised),
-                _ids(moment.decision.forbidden),
-                guard(" | ".join(map(cite, moment.fired))),
-                f"{moment.return_after - moment.return_before:.10g}",
-                f"{moment.return_after:.10g}",
-            )
+    rows = (
+        (
+            moment.step,
+            *moment.action,
+            *(moment.wanted or (None, None)),
+            moment.intervention,
+            int(moment.violation),
+            _ids(moment.decision.advised),
+            _ids(moment.decision.forbidden),
+            " | ".join(map(cite, moment.fired)),
+            _rounded(moment.return_after - moment.return_before),
+            _rounded(moment.return_after),
         )
-    with atomic_write(path) as file:
-        file.write(table.getvalue().encode())
+        for moment in moments
+    )
+    write_rows(path, HEADER.split(","), rows)
 
 
 def is_trace(path: Path) -> bool:
@@ -121,4 +113,9 @@ def is_trace(path: Path) -> bool:
 
 
 def _ids(ids: frozenset[int]) -> str:
-    return guard(" ".join(map(str, sorted(ids))))
+    return " ".join(map(str, sorted(ids)))
+
+
+def _rounded(value: float) -> Decimal:
+    """Without the noise that a difference of two sums has in its last digits."""
+    return Decimal(f"{value:.10g}")

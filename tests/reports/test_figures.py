@@ -1,5 +1,6 @@
 """From folders of runs to figures and verdicts."""
 
+import re
 import shutil
 
 import pytest
@@ -160,17 +161,60 @@ def test_one_damaged_file_is_named_and_spoils_no_other_run(tmp_path, arm, name, 
     assert any(name in note for note in report.notes)
 
 
-def test_a_table_saved_again_by_a_spreadsheet_reads_the_same(tmp_path, sweep, arm):
+RESAVED = {
+    "windows": lambda text: "\ufeff" + (text.replace("True", "TRUE") + ",\n\n").replace("\n", "\r\n"),
+    "semicolons": lambda text: text.replace(",", ";"),
+    "tabs": lambda text: text.replace(",", "\t"),
+    "spaces": lambda text: text.replace(",", " , "),
+    "titles": lambda text: re.sub(".*", lambda header: header[0].replace("_", " ").title(), text, count=1),
+}
+
+
+@pytest.mark.parametrize("resave", RESAVED.values(), ids=RESAVED)
+def test_tables_saved_again_by_a_spreadsheet_read_the_same(tmp_path, sweep, arm, resave):
     sweep(arm(FAST, variant="=1+1", counts={"fell": 2}))
-    clean, path = read_results(tmp_path), tmp_path / "results.csv"
-    text = path.read_text().replace("True", "TRUE") + ",,,\n\n"
-    path.write_text(text, encoding="utf-8-sig", newline="\r\n")
-    assert read_results(tmp_path) == clean
-    assert (clean[0].variant, clean[0].counts) == ("=1+1", {"fell": 2})
+
+    def read():
+        report = build_report(tmp_path)
+        rules = [(rule.name, rule.fired.tolist()) for each in report.figures for rule in each.history.rules]
+        return read_results(tmp_path), report.as_json(), rules
+
+    clean = read()
+    for path in tmp_path.rglob("*.csv"):
+        path.write_bytes(resave(path.read_text()).encode())
+    assert read() == clean
+    assert (clean[0][0].variant, clean[0][0].counts, len(clean[2])) == ("=1+1", {"fell": 2}, 2)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("step;mode;mean_return\n0;agent;1\n\n5;agent;12,5\n", "row 4 has `12,5` as its `mean_return`"),
+        ("step,mode,mean_return\n5,agent,12,5\n", "Expected 3 fields in line 2, saw 4"),
+    ],
+)
+def test_a_decimal_comma_is_named_and_never_misread(tmp_path, arm, text, cause):
+    (tmp_path / arm(FAST)[0]["folder"] / "eval.csv").write_text(text)
+    assert cause in notes(tmp_path)
+
+
+def test_a_column_of_ones_own_remarks_is_not_overwritten(tmp_path, sweep, arm):
+    sweep(arm(FAST))
+    header, first, *rest = (tmp_path / "results.csv").read_text().splitlines()
+    (tmp_path / "results.csv").write_text("\n".join([f"{header},remark", f"{first},odd run", *rest]))
+    with pytest.raises(UserError, match="row 2: the column `remark` is not one of kbrl's, and would be lost"):
+        build_report(tmp_path)
+
+
+def test_a_folder_of_sweeps_points_to_one(tmp_path):
+    (tmp_path / "first").mkdir()
+    (tmp_path / "first/results.csv").touch()
+    with pytest.raises(UserError, match=r"name its folder, such as .*first"):
+        build_report(tmp_path)
 
 
 def test_a_foreign_results_csv_is_refused(tmp_path, arm):
     arm(FAST)
     (tmp_path / "results.csv").write_text("name;score\nme;3\n")
-    with pytest.raises(UserError, match=r"column `env`, between commas\. Move it away"):
+    with pytest.raises(UserError, match=r"has no `env`\. Move it away"):
         build_report(tmp_path)

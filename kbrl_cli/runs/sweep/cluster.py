@@ -18,7 +18,7 @@ from typing import Any
 
 from distributed import Client, Future, Status, as_completed, get_worker
 
-from kbrl_cli.atomic import atomic_write
+from kbrl_cli.atomic import write_bytes
 from kbrl_cli.envs.imports import describe
 from kbrl_cli.errors import RunError, UserError
 from kbrl_cli.runs.folder import CONFIG, contents, locked
@@ -119,8 +119,7 @@ def _pack(folder: Path) -> Files:
 def _unpack(folder: Path, files: Files) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        with atomic_write(folder / name) as file:
-            file.write(content)
+        write_bytes(folder / name, content)
 
 
 def _replace(folder: Path, files: Files) -> None:
