@@ -28,5 +28,10 @@ format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: install
-	$(BIN)/python benchmarks/training.py
+bench: install .venv-rejax/installed
+	$(BIN)/python benchmarks/bench.py $(CASES)
+
+.venv-rejax/installed: benchmarks/rejax-requirements.txt
+	$(PYTHON) -m venv .venv-rejax
+	.venv-rejax/bin/pip install --quiet --requirement $<
+	touch $@

@@ -17,7 +17,8 @@ ALGOS = ("dqn", "double-dqn", "dueling-dqn", "qrdqn", "a2c", "ppo", "discrete-sa
 METHODS = {"none": 7000, "teach": 1500, "override": 4000, "mask": 5000, "explore": 7000}
 
 
-def main(runs: int = 2000) -> None:
+def timed(runs: int) -> tuple[float, int]:
+    """The command's seconds, and the number of plot files that it wrote."""
     rng = np.random.default_rng(0)
     plan = itertools.islice(itertools.product(range(runs), ENVS, ALGOS, METHODS), runs)
     with tempfile.TemporaryDirectory() as name:
@@ -39,8 +40,11 @@ def main(runs: int = 2000) -> None:
         subprocess.run(
             [sys.executable, "-m", "kbrl_cli", "report", name], check=True, stdout=subprocess.DEVNULL
         )
-        seconds = time.perf_counter() - start
-        plots = len(list(folder.glob("report/*.p[nd][gf]")))
+        return time.perf_counter() - start, len(list(folder.glob("report/*.p[nd][gf]")))
+
+
+def main(runs: int = 2000) -> None:
+    seconds, plots = timed(runs)
     usage = resource.getrusage(resource.RUSAGE_CHILDREN)
     print(
         f"{runs} runs, {plots} plot files: {seconds:.1f} s "
