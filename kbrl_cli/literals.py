@@ -37,6 +37,14 @@ def literal(text: str) -> Any:
         return text
 
 
+def written(value: Any) -> str:
+    """The text that `literal` reads as `value`."""
+    is_word = (
+        isinstance(value, str) and value and not _has_brackets_or_quotes(value) and literal(value) == value
+    )
+    return value if is_word else repr(value)
+
+
 def alternatives(text: str) -> list[Any]:
     """Literals between commas: `0.9,0.99`, `4x4,8x8` or `[64],[64,64]`."""
     if _has_brackets_or_quotes(text):

@@ -26,14 +26,16 @@ def check(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Find mistakes, dead ends and idle rules in a rule file, and score it beside a random policy."""
+    """Find mistakes, dead ends and idle rules in a rule file.
+
+    It also scores the rules beside a random policy.
+    """
     from kbrl_cli.envs.make import make_env
     from kbrl_cli.knowledge.translate import standalone
     from kbrl_cli.runs.audit import audit
+    from kbrl_cli.runs.failure import failing_as
     from kbrl_cli.runs.settings import resolve_knowledge
 
-    if (episodes is not None and episodes < 1) or (seed or 0) < 0:
-        raise UserError("--episodes must be at least 1, and --seed at least 0")
     knowledge = resolve_knowledge(env=env, rules=file, **options)
     with make_env(knowledge) as made:
         rules = knowledge.build_rules(made)
@@ -42,7 +44,8 @@ def check(
     if show_asp and not as_json:
         print(standalone(rules.program), end="")
         return
-    result = audit(knowledge, episodes, seed or 0)
+    with failing_as("an episode"):
+        result = audit(knowledge, episodes, seed or 0)
     if as_json:
         output.print_json(asdict(result) | ({"asp": standalone(rules.program)} if show_asp else {}))
     else:
@@ -72,8 +75,7 @@ def _show(result: "Audit", title: str) -> None:
     for heading, texts in (("note", result.notes), ("warning", result.warnings)):
         for text in texts:
             print(f"{heading}: {text}")
-    warnings = len(result.warnings)
-    print(f"{warnings} warning{'s' * (warnings > 1)}." if warnings else "No problems found.")
+    print(f"{output.counted(len(result.warnings), 'warning')}." if result.warnings else "No problems found.")
 
 
 def _score(play: "Play") -> str:

@@ -1,10 +1,7 @@
 """`kbrl eval`."""
 
 from dataclasses import asdict
-from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
-
-import typer
+from typing import TYPE_CHECKING, Any
 
 from kbrl_cli.commands import output
 from kbrl_cli.commands.options import (
@@ -13,25 +10,24 @@ from kbrl_cli.commands.options import (
     Best,
     Episodes,
     Json,
+    Mode,
     OptionalEnv,
     Rules,
+    RunFolder,
     Seed,
     takes,
 )
-from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
     from kbrl_cli.runs.evaluation import Scores
-    from kbrl_cli.runs.settings import Knowledge
+
+DEFAULT_EPISODES = 10
 
 
 @takes(ENV_OPTIONS, PYTHON_RULE_OPTIONS)
 def eval(
-    folder: Annotated[Path | None, typer.Argument(metavar="[RUN_FOLDER]", help="A finished run.")] = None,
-    mode: Annotated[
-        str | None,
-        typer.Option("--mode", metavar="MODE", help="agent (the default), unshielded, assisted or rules."),
-    ] = None,
+    folder: RunFolder = None,
+    mode: Mode = None,
     best: Best = False,
     episodes: Episodes = None,
     seed: Seed = None,
@@ -44,39 +40,16 @@ def eval(
 
     A run's folder never imports code by itself: name its Python again, with the flags that trained it.
     """
-    episodes, seed = 10 if episodes is None else episodes, seed or 0
-    if episodes < 1:
-        raise UserError(f"--episodes should be at least 1, not {episodes}")
-    if seed < 0:
-        raise UserError(f"--seed should be at least 0, not {seed}")
+    from kbrl_cli.runs.cast import cast
 
-    task: Knowledge
-    if folder is not None:
-        from kbrl_cli.runs.folder import read_settings
-        from kbrl_cli.runs.saved import evaluate_run
-
-        if rules is not None:
-            raise UserError("a run is scored with its own rules: leave out --rules, or the folder")
-        task, mode = read_settings(folder), (mode or "agent").lower()
-        named = options | ({"env": env} if env else {})
-        scores = evaluate_run(folder, mode, episodes, seed, best, **named)
-        who = f"{task.algo}, {'best' if best else 'last'} model, mode {mode}"
-    elif env is not None:
-        from kbrl_cli.runs.evaluation import evaluate_rules
-        from kbrl_cli.runs.settings import resolve_knowledge
-
-        if best or mode not in (None, "rules"):
-            raise UserError(f"{'--best' if best else f'--mode {mode}'} needs a learner: give a run's folder")
-        task, mode = resolve_knowledge(env=env, rules=rules, **options), "rules"
-        scores = evaluate_rules(task, episodes, seed)
-        who = "the rules alone" if task.has_knowledge else "a random policy"
-    else:
-        raise UserError("nothing to score: give a run's folder, or --env ENV with or without --rules FILE")
-
+    who = cast(folder, env, rules, mode, best, **options)
+    scores = who.score(episodes or DEFAULT_EPISODES, seed or 0)
     if as_json:
-        output.print_json(asdict(scores) | {"env": task.env, "obs": task.obs, "mode": mode})
+        output.print_json(
+            asdict(scores) | {"env": who.settings.env, "obs": who.settings.obs, "mode": who.mode}
+        )
     else:
-        output.print_fields(_result(scores), title=f"{task.env} ({task.obs}): {who}")
+        output.print_fields(_result(scores), who.title)
 
 
 def _result(scores: "Scores") -> dict[str, object]:

@@ -12,6 +12,7 @@ from kbrl_cli.commands.options import (
     PYTHON_RULE_OPTIONS,
     Best,
     Json,
+    Mode,
     OptionalEnv,
     Seed,
     takes,
@@ -23,8 +24,6 @@ if TYPE_CHECKING:
     from kbrl_cli.knowledge.explanation import Account, Explanation, Reason
     from kbrl_cli.knowledge.program import Program
     from kbrl_cli.runs.inquiry import Step
-
-_VERBS = {"advice": "advises", "cloud": "advises", "shield": "forbids", "derived": "derives"}
 
 
 @takes(ENV_OPTIONS, PYTHON_RULE_OPTIONS)
@@ -41,12 +40,10 @@ def explain(
         str | None, typer.Option(metavar="TEXT", help='The true fluents: "at(ball,above) at(ball,top)".')
     ] = None,
     step: Annotated[
-        int | None, whole("--step", help="A step, from 0, of the episode that --seed picks.")
+        int | None, whole("--step", least=0, help="A step, from 0, of the episode that --seed picks.")
     ] = None,
     seed: Seed = None,
-    mode: Annotated[
-        str | None, typer.Option("--mode", metavar="MODE", help="Who plays a run's episode, as in eval.")
-    ] = None,
+    mode: Mode = None,
     best: Best = False,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the clouds, as PNG, PDF or SVG.")
@@ -56,6 +53,8 @@ def explain(
 ) -> None:
     """Say what the rules advise and forbid in one state, and why."""
     from kbrl_cli.runs import inquiry
+    from kbrl_cli.runs.cast import cast
+    from kbrl_cli.runs.folder import CONFIG, RULES
 
     given = [
         flag
@@ -66,26 +65,24 @@ def explain(
         raise UserError(f"{given[0]} and {given[1]} each give the state: leave one out")
     if info is not None and state is None:
         raise UserError("--info goes with --state")
-    if min(step or 0, seed or 0) < 0:
-        raise UserError("--step and --seed should be at least 0")
-    if Path(file).is_dir() and (env is None or (Path(file) / "config.json").exists()):
+    if Path(file).is_dir() and (env is None or (Path(file) / CONFIG).exists()):
         if state is not None or fluents is not None:
             raise UserError(
-                f"a run takes --seed and --step; for {given[0]}, name {Path(file) / 'rules.bc'} and --env"
+                f"a run takes --seed and --step; for {given[0]}, name {Path(file) / RULES} and --env"
             )
-        named = options | ({"env": env} if env else {})
-        answer = inquiry.about_run(Path(file), seed or 0, step or 0, (mode or "agent").lower(), best, named)
+        answer = inquiry.about_step(cast(Path(file), env, None, mode, best, **options), seed or 0, step or 0)
+    elif env is None:
+        raise UserError(f"no environment is named: a rule file needs --env, and there is no folder {file}")
     else:
-        from kbrl_cli.runs.settings import resolve_knowledge
-
-        if best or mode is not None:
-            raise UserError("--best and --mode need a learner: give a run's folder")
-        knowledge = resolve_knowledge(env=env, rules=file, **options)
-        if not given and plot is None:
+        who = cast(None, env, file, mode, best, **options)
+        if step is not None:
+            answer = inquiry.about_step(who, seed or 0, step)
+        elif given or plot is not None:
+            answer = inquiry.about_rules(who.settings, state, info, fluents, seed or 0)
+        else:
             raise UserError(
                 "which state? Give --state NUMBERS, --fluents TEXT, or --step N of the rules' own play"
             )
-        answer = inquiry.about_rules(knowledge, state, info, fluents, step, seed or 0)
 
     if plot is not None:
         from kbrl_cli.reports.cloud_plot import plot_clouds
@@ -110,7 +107,7 @@ def _show_step(step: "Step", program: "Program") -> None:
             for id_, score in sorted(step.preferences.items(), key=lambda item: -item[1])[:20]
         ]
         output.print_table(("id", "action", "network's preference", ""), rows)
-    print(f"executed: {_actions([step.action], program)}\n")
+    print(f"executed: {_actions([] if step.action is None else [step.action], program)}\n")
 
 
 def _show(explanation: "Explanation", program: "Program") -> None:
@@ -149,10 +146,12 @@ def _show(explanation: "Explanation", program: "Program") -> None:
 
 
 def _outcome(account: "Account", explanation: "Explanation") -> str:
-    text = f"{_VERBS.get(account.kind, 'speaks of')} {_few(account.heads)}"
-    if account.kind == "advice" and not set(account.actions) & set(explanation.advised):
-        return f"{text}, but the shield cancels that"
-    return text
+    if account.kind == "derived":
+        return f"derives {_few(account.heads)}"
+    # Only an `asp` block can do both.
+    verb = "speaks of" if account.advises and account.forbids else "forbids" if account.forbids else "advises"
+    cancelled = verb == "advises" and not set(account.actions) & set(explanation.advised)
+    return f"{verb} {_few(account.heads)}" + ", but the shield cancels that" * cancelled
 
 
 def _reason(reason: "Reason") -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 from kbrl_cli.commands import output
-from kbrl_cli.commands.options import ENV_OPTIONS, Env, Json, takes
+from kbrl_cli.commands.options import ENV_OPTIONS, Env, Json, as_arguments, takes
 from kbrl_cli.errors import UserError
 
 
@@ -26,11 +26,13 @@ def init(
     from kbrl_cli.knowledge.starter import starter
     from kbrl_cli.runs.settings import resolve_knowledge
 
+    if file and out:
+        raise UserError("FILE and --out each name the file: leave one out")
     with make_env(resolve_knowledge(env=env, **options)) as made:
         world, space = world_of(made), made.observation_space
     # Not ENV.bc, which would hide the bundled file of that name.
     path = file or out or Path(f"my-{re.sub(r'[^a-z0-9]+', '-', world.name.lower())}.bc")
-    command = shlex.join(["kbrl", "check", str(path), "--env", env]) + " ..." * bool(options)
+    command = shlex.join(["kbrl", "check", str(path), "--env", env, *as_arguments(options)])
     text = starter(world, space, command)
     try:
         with path.open("x", encoding="utf-8") as written:

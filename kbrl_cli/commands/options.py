@@ -16,16 +16,19 @@ _PAIR_FLAGS = ("--hyperparams", "-params", "--env-kwargs", "--vary")
 _NAME_FLAGS = ("--env-wrapper", "--obs-keys", "--gym-packages")
 
 
-def _whole_number(text: str) -> int:
+def _whole_number(text: str, least: int | None) -> int:
     try:
-        return literals.whole_number(text)
+        number = literals.whole_number(text)
     except ValueError as error:
         raise typer.BadParameter(str(error)) from None
+    if least is not None and number < least:
+        raise typer.BadParameter(f"it should be at least {least}, not {number}")
+    return number
 
 
-def whole(*flags: str, help: str) -> Any:
+def whole(*flags: str, help: str, least: int | None = None) -> Any:
     """An integer option that also takes `1e5`."""
-    return typer.Option(*flags, parser=_whole_number, metavar="N", help=help)
+    return typer.Option(*flags, parser=lambda text: _whole_number(text, least), metavar="N", help=help)
 
 
 def _text(metavar: str, help: str) -> Any:
@@ -50,11 +53,18 @@ OptionalEnv = Annotated[str | None, _ENV]
 Rules = Annotated[
     str | None, typer.Option("--rules", metavar="FILE", help="A rule file, or the name of a bundled one.")
 ]
-Seed = Annotated[int | None, whole("--seed", help="The random seed.")]
-Episodes = Annotated[int | None, whole("--episodes", help="How many episodes to play.")]
+Seed = Annotated[int | None, whole("--seed", least=0, help="The random seed; 0 by default.")]
+Episodes = Annotated[int | None, whole("--episodes", least=1, help="How many episodes to play.")]
 Out = Annotated[
     Path | None,
     typer.Option("--out", metavar="FOLDER", help="Where to write. By default, a folder in ./kbrl-runs."),
+]
+RunFolder = Annotated[Path | None, typer.Argument(metavar="[RUN_FOLDER]", help="A finished run.")]
+Mode = Annotated[
+    str | None,
+    typer.Option(
+        "--mode", metavar="MODE", help="Who acts: agent (the default), unshielded, assisted or rules."
+    ),
 ]
 Best = Annotated[bool, typer.Option("--best", help="Use the run's best model instead of its last.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
@@ -66,7 +76,9 @@ ENV_OPTIONS: dict[str, Any] = {
     "env_wrapper": several(metavar="MODULE:CLASS", help="Gymnasium wrappers, innermost first."),
     "obs_keys": several(metavar="KEY", help="The keys of a Dict observation that the network sees."),
     "gym_packages": several(metavar="MODULE", help="Modules to import so that they register environments."),
-    "max_episode_steps": Annotated[int | None, whole(help="Cut episodes off after this many steps.")],
+    "max_episode_steps": Annotated[
+        int | None, whole(least=1, help="Cut episodes off after this many steps.")
+    ],
 }
 
 PYTHON_RULE_OPTIONS: dict[str, Any] = {
@@ -131,6 +143,16 @@ def _parsed(name: str, value: Any) -> Any:
     if flag in _NAME_FLAGS:
         return [word for item in value for word in comma_list(item)]
     return value
+
+
+def as_arguments(options: dict[str, Any]) -> list[str]:
+    """The command line that gives these parsed options."""
+    arguments = []
+    for name, value in options.items():
+        if isinstance(value, dict):
+            value = [f"{key}:{literals.written(item)}" for key, item in value.items()]
+        arguments += [flag_of(name), *(value if isinstance(value, list) else [str(value)])]
+    return arguments
 
 
 def flag_of(name: str) -> str:

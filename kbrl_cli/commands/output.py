@@ -48,6 +48,10 @@ def print_fields(fields: Mapping[str, object], title: str | None = None) -> None
     print_table(("", ""), [(name, value) for name, value in fields.items() if value is not None], title)
 
 
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def print_json(result: Mapping[str, Any]) -> None:
     """The one object of `--json`. NaN and infinity, which JSON lacks, become null."""
     print(json.dumps(_plain(result)), file=_json_stream.get(sys.stdout))
@@ -87,8 +91,7 @@ def note(message: str) -> None:
 
 
 def print_error(error: BaseException) -> None:
-    # A mistake in a rule file brings its own heading.
-    note(f"error: {str(error).removeprefix('error: ')}")
+    note(f"error: {error}")
 
 
 class _Notices(logging.Handler):

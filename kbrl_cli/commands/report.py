@@ -16,7 +16,7 @@ def report(
     folder: Annotated[Path, typer.Argument(metavar="FOLDER", help="A sweep's folder, or one run's.")],
     as_json: Json = False,
 ) -> None:
-    """Write tables, plots and report.html from saved runs, and say whether the rules helped."""
+    """Say whether the rules helped, in tables, plots and report.html."""
     from kbrl_cli.reports.report import write_report
 
     written = write_report(folder)

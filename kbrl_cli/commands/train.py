@@ -21,6 +21,7 @@ from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
     from kbrl_cli.runs.run import Progress
+    from kbrl_cli.runs.settings import RunSettings
 
 
 @takes(TRAINING_OPTIONS, ENV_OPTIONS, PYTHON_RULE_OPTIONS)
@@ -49,13 +50,13 @@ def train(
 
         summary = execute(settings, folder, lambda now: show(now.step / now.total, _status(now)))
     try:
-        title, result = _title(summary), _result(summary)
+        result = _result(summary)
     except (KeyError, TypeError, ValueError):
         raise UserError(f"{folder / SUMMARY} is damaged: remove it to make this run again") from None
     if as_json:
         output.print_json({**summary, "folder": folder})
     else:
-        output.print_fields({**result, "folder": folder}, title)
+        output.print_fields({**result, "folder": folder}, _title(settings))
 
 
 def _status(now: "Progress") -> str:
@@ -69,22 +70,25 @@ def _status(now: "Progress") -> str:
     return "  ".join(parts)
 
 
-def _title(summary: dict[str, Any]) -> str:
-    rules = "no rules" if summary["rules"] == "none" else "{rules} ({method})".format(**summary)
-    return "{algo} on {env} ({obs}) with {}, seed {seed}".format(rules, **summary)
+def _title(settings: "RunSettings") -> str:
+    sources = [settings.rules] * (settings.rules != "none")
+    sources += [f"--{name} {value}" for name in ("advisor", "allowed") if (value := getattr(settings, name))]
+    known = f"{', '.join(sources)} ({settings.method})" if sources else "no rules"
+    return f"{settings.algo} on {settings.env} ({settings.obs}) with {known}, seed {settings.seed}"
 
 
 def _result(summary: dict[str, Any]) -> dict[str, object]:
     fields: dict[str, object] = {
-        "final return": "{final_return:.1f} with no advice (best {best_return:.1f})".format(**summary)
+        "final return": f"{summary['final_return']:.1f} with no advice",
+        "best model": f"{summary['best_return']:.1f} on fresh episodes",
     }
     if summary["goal"] is not None:
         fields[f"goal {summary['goal']:g}"] = (
             "not reached"
             if summary["steps_to_goal"] is None
-            else "reached after {steps_to_goal:,} steps, {episodes_to_goal:,} episodes".format(**summary)
+            else f"reached after {_span(summary['steps_to_goal'], summary['episodes_to_goal'])}"
         )
-    fields["trained"] = "{steps:,} steps, {episodes:,} episodes, {train_seconds:.1f} s".format(**summary)
+    fields["trained"] = f"{_span(summary['steps'], summary['episodes'])}, {summary['train_seconds']:.1f} s"
     return {
         **fields,
         "violations": summary["violations"],
@@ -92,3 +96,7 @@ def _result(summary: dict[str, Any]) -> dict[str, object]:
         **summary["counts"],
         "inexact": None if summary["exact"] else "the environment did not repeat its episode on resuming",
     }
+
+
+def _span(steps: int, episodes: int) -> str:
+    return f"{output.counted(steps, 'step')}, {output.counted(episodes, 'episode')}"

@@ -52,6 +52,8 @@ class Account:
     because: list[Reason] = field(default_factory=list)
     default: str | None = None
     """The default that blocked it, if one did."""
+    advises: bool = False
+    forbids: bool = False
 
 
 @dataclass
@@ -113,7 +115,8 @@ def explain(rules: Rules, decision: Decision, fluents: bytes, state: State | Non
     for position, ids in fired.items():
         info = rules.statements[position]
         names = list(dict.fromkeys(map(program.action_name, sorted(ids))))
-        result.fired.append(Account(info.line, info.text, info.kind, names, sorted(ids)))
+        account = Account(info.line, info.text, info.kind, names, sorted(ids))
+        result.fired.append(replace(account, advises=info.advises, forbids=info.forbids))
     result.fired.sort(key=lambda account: account.line)
     if state and rules.clouds.rules:
         _explain_clouds(result, rules.clouds, program.observe(*state)[1])
@@ -163,9 +166,9 @@ class _Evidence:
         )
         because = [self._reason(fluent) for _, fluent in list(claims)[:_MOST_REASONS]]
         span = rule.node.span
-        return Account(
-            span.line, f"{span.text}.", rule.kind, [h.replace(",", ", ") for h in heads], [], because
-        )
+        names = [head.replace(",", ", ") for head in heads]
+        account = Account(span.line, f"{span.text}.", rule.kind, names, [], because)
+        return replace(account, advises=rule.kind == "advice", forbids=rule.kind == "shield")
 
     def first_failure(self, rule: CheckedRule) -> list[Reason]:
         """The first condition that fails by itself, if there is one."""

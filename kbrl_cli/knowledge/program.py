@@ -27,6 +27,9 @@ class RuleInfo:
     line: int
     text: str
     kind: Literal["advice", "shield", "cloud", "asp", "python"]
+    advises: bool
+    forbids: bool
+    """An `asp` block may do both."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,14 +67,7 @@ class Program:
 
     @cached_property
     def statements(self) -> list[RuleInfo]:
-        return [
-            RuleInfo(
-                speaker.node.span.line,
-                speaker.node.span.text + "." * (not isinstance(speaker, asp.Block)),
-                speaker.kind,  # type: ignore[arg-type]
-            )
-            for speaker in self.speakers
-        ]
+        return list(map(_describe, self.speakers))
 
     @cached_property
     def inputs(self) -> list[str]:
@@ -114,10 +110,25 @@ class Program:
         """Such as `move(up)`; the id itself if it has no name."""
         return self._action_names.get(id_, str(id_))
 
+    @property
+    def reads_ram(self) -> bool:
+        """Whether a decision depends on an Atari console's RAM."""
+        return self.reads("block(entry(info", self.inputs) is not None
+
     def reads(self, prefix: str, codes: list[str]) -> Span | None:
         """The first place where `codes` depend on a step that starts with `prefix`."""
         code = self.expressions.code
         return next((code.spans[s] for s in code.needed(codes) if code.steps[s].startswith(prefix)), None)
+
+
+def _describe(speaker: Speaker) -> RuleInfo:
+    span = speaker.node.span
+    if isinstance(speaker, asp.Block):
+        advises, forbids = bool(speaker.derives("advise")), bool(speaker.derives("forbid"))
+        return RuleInfo(span.line, span.text, "asp", advises, forbids)
+    assert speaker.kind != "derived"
+    forbids = speaker.kind == "shield"
+    return RuleInfo(span.line, f"{span.text}.", speaker.kind, not forbids, forbids)
 
 
 @lru_cache(maxsize=16)

@@ -8,16 +8,26 @@ import numpy as np
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge.advisors import PythonRule
-from kbrl_cli.knowledge.asp import Block
 from kbrl_cli.knowledge.clouds import CloudRules
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError
-from kbrl_cli.knowledge.program import Program, RuleInfo, load_program
+from kbrl_cli.knowledge.program import RuleInfo, load_program
 from kbrl_cli.knowledge.reasoner import Say, reasoner_for
 from kbrl_cli.knowledge.runtime import Episode, FaultError
 from kbrl_cli.knowledge.world import World
 
 _DRAWS_AT_ONCE = 32
+
+
+class DeadEndError(StateError):
+    """Every action is forbidden where one is needed, and there is no fallback."""
+
+    def __init__(self, message: str, decision: Decision) -> None:
+        super().__init__(message, decision)
+        self.decision = decision
+
+    def __str__(self) -> str:
+        return str(self.args[0])
 
 
 class Rules:
@@ -39,7 +49,10 @@ class Rules:
     ) -> None:
         self._recipe = (name, text, world, tuple(functions), tuple(without))
         self.program = program = load_program(name, text, world)
-        self.statements = [*program.statements, *(RuleInfo(0, str(each), "python") for each in functions)]
+        in_python = [
+            RuleInfo(0, str(each), "python", not each.is_shield, each.is_shield) for each in functions
+        ]
+        self.statements = [*program.statements, *in_python]
         if stray := set(without) - set(range(len(self.statements))):
             raise UserError(f"{name} has {len(self.statements)} rules, and none at position {min(stray)}")
         self.reasoner = reasoner_for(program, frozenset(without))
@@ -54,8 +67,9 @@ class Rules:
         self._ale = getattr(env.unwrapped, "ale", None) if env is not None and world.has_ram else None
         self._observe, self._decide = program.observe, self.reasoner.decide
 
-        forbids = _forbids(program, without) | {is_shield for _, is_shield, _ in self._functions}
-        self.has_advice, self.has_shield = False in forbids, True in forbids
+        active = [rule for position, rule in enumerate(self.statements) if position not in without]
+        self.has_advice = any(rule.advises for rule in active)
+        self.has_shield = any(rule.forbids for rule in active)
         self.needs_record = bool(program.counts or program.reads("episode.action", program.inputs))
         self.memory_size = len(program.shown_memory)
         self._seed: int | None = None
@@ -76,7 +90,7 @@ class Rules:
         """What the rules say in the next state of the episode."""
         decision = self.peek(obs, info)
         if not decision.allowed:
-            raise self.dead_end_error(decision, obs)
+            raise DeadEndError(self._dead_end_message(decision, obs), decision)
         return decision
 
     def peek(self, obs: Any, info: Any = None) -> Decision:
@@ -138,13 +152,11 @@ class Rules:
             return info
         return {**(info or {}), "ram": self._ale.getRAM()}
 
-    def dead_end_error(self, decision: Decision, obs: Any) -> StateError:
+    def _dead_end_message(self, decision: Decision, obs: Any) -> str:
         fired = [self.statements[position] for position, _ in decision.fired]
-        culprits = [
-            f"line {rule.line}" if rule.line else rule.text for rule in fired if rule.kind != "advice"
-        ]
+        culprits = [f"line {rule.line}" if rule.line else rule.text for rule in fired if rule.forbids]
         file = f"{self.program.source.name}: " if self.program.source.text else ""
-        return StateError(
+        return (
             f"{file}a dead end: every action is forbidden, by {', '.join(culprits[:8])}\n"
             f"  = note: {self.reasoner.where(self.fluents)}\n"
             f"  = note: in the state {state_text(obs)}\n"
@@ -166,16 +178,6 @@ class Rules:
         reason, slot = fault.args
         span = self.program.expressions.code.spans[slot]
         return StateError(str(Diagnostic(reason, span, note=f"in the state {state_text(obs)}")))
-
-
-def _forbids(program: Program, without: Sequence[int]) -> set[bool]:
-    """Has True if some statement can forbid, and False if some can advise."""
-    found = set()
-    for position, speaker in enumerate(program.speakers):
-        if position not in without:
-            mentions = speaker.derives("advise", "forbid") if isinstance(speaker, Block) else []
-            found |= {each.predicate == "forbid" for each in mentions} or {speaker.kind == "shield"}
-    return found
 
 
 def state_text(obs: Any) -> str:

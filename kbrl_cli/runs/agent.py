@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from kbrl_cli.envs.catalog import builtin_name, is_atari
+from kbrl_cli.envs.imports import describe
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.task import Task
@@ -41,10 +42,19 @@ class Agent:
         task, info = self._task, info or {}
         if task.rules is not None and task.rules.memory_size and self._last is not None:
             task.rules.record(self._last, 0.0, False, False, obs, info)
-        task.observe(obs, info, self._player.shielded)
+        try:
+            task.observe(obs, info, self._player.shielded)
+        except (LookupError, TypeError, ValueError) as error:
+            raise self._misfit(describe(error)) from error
+        # A batch of one would otherwise pass through the network, and always give the first action.
+        if task.obs.shape != task.encoder.space.shape:
+            raise self._misfit(f"this one has the shape {np.shape(obs)}")
         preferences = self._player.prefer([task], [self._random])[0]
         self._last = task.first_id + self._player.choose(task.decision, preferences, self._random)
         return self._last
+
+    def _misfit(self, cause: str) -> UserError:
+        return UserError(f"the agent takes one observation from {self._task.env.observation_space}: {cause}")
 
 
 def load_agent(

@@ -38,8 +38,10 @@ def write_json(path: Path, content: dict[str, Any]) -> None:
 
 def read_versioned(path: Path) -> dict[str, Any]:
     content = read_json(path)
-    if content.get("format") != FORMAT_VERSION:
-        raise UserError(f"{path} has format {content.get('format')!r}, and this kbrl reads {FORMAT_VERSION}")
+    if "format" not in content:
+        raise UserError(f"{path} was not written by kbrl: it has no `format`")
+    if content["format"] != FORMAT_VERSION:
+        raise UserError(f"{path} has format {content['format']!r}, and this kbrl reads {FORMAT_VERSION}")
     return content
 
 
@@ -70,7 +72,9 @@ def locked(folder: Path, marker: str) -> Iterator[None]:
 
 
 def _refuse_foreign(folder: Path, marker: str) -> None:
-    if contents(folder) and not (folder / marker).exists():
+    if (folder / marker).exists():
+        read_versioned(folder / marker)  # many a project has a config.json of its own
+    elif contents(folder):
         raise UserError(f"{folder} holds other files, and no {marker}: give an empty or new folder as --out")
     for path in folder.rglob("*"):
         # Someone else's folder could otherwise point a write at any file of ours.
@@ -172,8 +176,7 @@ def read_settings(folder: Path) -> RunSettings:
     """The settings of a saved run. Nothing that they name is imported or opened."""
     path = folder / CONFIG
     if not path.is_file():
-        reason = f"it has no {CONFIG}" if folder.is_dir() else "there is no such folder"
-        raise UserError(f"{folder} is not a run's folder: {reason}")
+        raise UserError(f"{folder} is not a run's folder: {_why_no_run(folder)}")
     with reading(path):
         settings = RunSettings.model_validate(read_versioned(path).get("settings"))
     # The learner's settings become its constructor's arguments, so only the known ones may pass.
@@ -183,6 +186,15 @@ def read_settings(folder: Path) -> RunSettings:
         return settings.model_copy(update={"hyperparams": combine(settings.algo, {}, settings.hyperparams)})
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
+
+
+def _why_no_run(folder: Path) -> str:
+    if not folder.exists():
+        return "there is no such folder"
+    if not folder.is_dir():
+        return "it is a file" + f"; give its folder, {folder.parent}" * (folder.parent / CONFIG).is_file()
+    inside = min(folder.glob(f"*/{CONFIG}"), default=None)
+    return f"name one of the runs in it, such as {inside.parent}" if inside else f"it has no {CONFIG}"
 
 
 @cache

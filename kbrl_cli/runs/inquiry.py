@@ -1,8 +1,8 @@
 """`kbrl explain`: gets to the state that the user asks about, and has the rules explain it."""
 
 from contextlib import closing
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 import gymnasium as gym
@@ -13,28 +13,32 @@ from kbrl_cli.envs.make import make_env
 from kbrl_cli.envs.rulebook import build_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import StateError, listing
 from kbrl_cli.knowledge.explanation import Explanation, explain
 from kbrl_cli.knowledge.observed import UNNAMED
-from kbrl_cli.knowledge.rules import Rules, state_text
+from kbrl_cli.knowledge.rules import DeadEndError, Rules, state_text
 from kbrl_cli.knowledge.typed import read_fluents, read_numbers, read_state
 from kbrl_cli.knowledge.world import RAM
 from kbrl_cli.literals import literal
-from kbrl_cli.runs.evaluation import RULES_ALONE, Player, walk
+from kbrl_cli.runs.cast import Cast
+from kbrl_cli.runs.evaluation import walk
 from kbrl_cli.runs.settings import Knowledge
-from kbrl_cli.runs.stage import open_tasks
 
 
 @dataclass
 class Step:
-    """A moment of an episode. `wanted` and `preferences` are the network's, by action id."""
+    """A moment of an episode. `wanted` and `preferences` are the network's, by action id.
+
+    There is no `action` in a dead end that has no fallback.
+    """
 
     seed: int
     step: int
     state: str
-    action: int
-    wanted: int | None
-    preferences: dict[int, float]
+    action: int | None = None
+    wanted: int | None = None
+    preferences: dict[int, float] = field(default_factory=dict)
 
 
 @dataclass
@@ -45,17 +49,9 @@ class Answer:
 
 
 def about_rules(
-    knowledge: Knowledge,
-    state: str | None,
-    info: str | None,
-    fluents: str | None,
-    step: int | None,
-    seed: int,
+    knowledge: Knowledge, state: str | None, info: str | None, fluents: str | None, seed: int
 ) -> Answer:
-    """At most one of `state`, `fluents` and `step` is given."""
-    if step is not None:
-        with open_tasks(knowledge, 1) as (task,):
-            return _at_step(RULES_ALONE, task, seed, step)
+    """At most one of `state` and `fluents` is given."""
     with closing(make_env(knowledge)) as env:
         if (rules := knowledge.build_rules(env)) is None:
             raise UserError("there is nothing to explain: name a rule file")
@@ -68,31 +64,31 @@ def about_rules(
         return Answer(rules, _under_fluents(rules, fluents or ""))
 
 
-def about_run(folder: Path, seed: int, step: int, mode: str, best: bool, named: dict[str, Any]) -> Answer:
-    # Only here, because it imports torch.
-    from kbrl_cli.runs.saved import open_run
+def about_step(who: Cast, seed: int, step: int) -> Answer:
+    """A step of the episode that `kbrl eval` and `kbrl play` show for `seed`."""
+    absent = f"there is no step {step}: with --seed {seed} the episode"
+    with who.open() as (task, player):
+        try:
+            choice = next(islice(walk(player, task, seed), step, None), None)
+        except DeadEndError as error:
+            if (last := len(task.actions)) < step:
+                raise UserError(f"{absent} stops in a dead end, at --step {last}") from None
+            return _explained(task, error.decision, Step(seed, step, state_text(task.raw)))
+        if choice is None:
+            raise UserError(f"{absent} has the steps 0 to {len(task.actions) - 1}")
+        moment = Step(seed, step, state_text(task.raw), choice.action + task.first_id)
+        if player.scores is not None:
+            moment.wanted = choice.wish + task.first_id
+            moment.preferences = dict(enumerate(choice.preferences, task.first_id))
+        return _explained(task, task.decision, moment)
 
-    with open_run(folder, mode, best, None, **named) as (_, task, player):
-        return _at_step(player, task, seed, step)
 
-
-def _at_step(player: Player, task: Task, seed: int, step: int) -> Answer:
-    """The step of the episode that `kbrl eval` and `kbrl play` show for `seed`."""
-    for at, choice in enumerate(walk(player, task, seed)):
-        if at < step:
-            continue
-        learner, first = player.scores is not None, task.first_id
-        preferences = dict(enumerate(choice.preferences, first)) if learner else {}
-        wanted = choice.wish + first if learner else None
-        moment = Step(seed, step, state_text(task.raw), choice.action + first, wanted, preferences)
-        if (rules := task.rules) is None:
-            rules = build_rules(None, "none", task.env)
-            return Answer(rules, explain(rules, task.decision, b"", None), moment)
-        state = rules.as_last_decided(task.raw, task.info)
-        return Answer(rules, explain(rules, task.decision, rules.fluents, state), moment)
-    raise UserError(
-        f"there is no step {step}: with --seed {seed} the episode has the steps 0 to {len(task.actions) - 1}"
-    )
+def _explained(task: Task, decision: Decision, step: Step) -> Answer:
+    if (rules := task.rules) is None:
+        rules = build_rules(None, "none", task.env)
+        return Answer(rules, explain(rules, decision, b"", None), step)
+    state = rules.as_last_decided(task.raw, task.info)
+    return Answer(rules, explain(rules, decision, rules.fluents, state), step)
 
 
 def _under_fluents(rules: Rules, text: str) -> Explanation:
@@ -146,7 +142,7 @@ def _atari_state(rules: Rules, text: str) -> tuple[Any, dict[str, Any]]:
     if (len(numbers),) == RAM.shape and all(number in range(256) for number in numbers):
         ram = np.array(numbers, np.uint8)
         return ram, {"ram": ram}
-    if program.reads("block(entry(info", program.inputs):
+    if program.reads_ram:
         raise UserError(
             "these rules read the console's RAM, so --state is its 128 bytes; "
             '--fluents "at(ball,above)" or --step 100 is easier'

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from kbrl_cli.envs.imports import describe
-from kbrl_cli.errors import RunError, UserError
+from kbrl_cli.errors import RunError
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.reading import read_json
 from kbrl_cli.runs.checkpoint import CHECKPOINT
 from kbrl_cli.runs.evaluation import side_by_side
+from kbrl_cli.runs.failure import failing_as
 from kbrl_cli.runs.folder import SUMMARY, write_json
 from kbrl_cli.runs.memory import refuse_too_large
 from kbrl_cli.runs.settings import RunSettings
@@ -40,14 +40,11 @@ def execute(
     n_envs = settings.hyperparams["n_envs"]
     judges = side_by_side(settings, max(settings.eval_episodes, settings.final_episodes))
     try:
-        with open_tasks(settings, n_envs + judges, enforced=settings.method != "none") as tasks:
-            summary = Training(settings, folder, tasks[:n_envs], tasks[n_envs:]).run(on_progress)
-        write_json(folder / SUMMARY, summary)
+        with failing_as(f"the run in {folder}"):
+            with open_tasks(settings, n_envs + judges, enforced=settings.method != "none") as tasks:
+                summary = Training(settings, folder, tasks[:n_envs], tasks[n_envs:]).run(on_progress)
+            write_json(folder / SUMMARY, summary)
     except StateError as error:
         raise RunError(str(error)) from error
-    except (UserError, RunError):
-        raise
-    except Exception as error:
-        raise RunError(f"the run in {folder} failed: {describe(error)}") from error
     (folder / CHECKPOINT).unlink(missing_ok=True)
     return summary

@@ -46,6 +46,7 @@ def test_any_text_gives_storable_values_or_a_message(text):
     with suppress(UserError):
         values = [literals.literal(text), literals.alternatives(text)]
         assert json.loads(json.dumps(values)) == values
+        assert literals.literal(literals.written(values[0])) == values[0]
 
 
 def test_alternatives():
@@ -74,7 +75,7 @@ def test_list_flags_take_several_values_and_leave_a_file_alone():
         ("train --env cartpole -n 1.5", "`1.5` is not a whole number"),
         ("train --env cartpole -n 1e999999", "is too large"),
         ("train --env cartpole -n 0", "`steps`"),
-        ("train --env cartpole --seed -1", "`seed`"),
+        ("train --env cartpole --seed -1", "'--seed': it should be at least 0"),
         ("train --env cartpole -n 1e12 --hyperparams buffer_size:1e12", "GiB of memory"),
         ("sweep --env cartpole -n 1e12 --hyperparams buffer_size:1e12", "GiB of memory"),
         ("sweep", "no environment is named"),
@@ -88,9 +89,12 @@ def test_list_flags_take_several_values_and_leave_a_file_alone():
         ("sweep --env cartpole --jobs 0", "--jobs should be at least 1"),
         ("sweep --env cartpole --ablate", "no advice or shield rule"),
         ("sweep --env cartpole --vary algo:dqn,ppo", "`algo` does not go under `vary`"),
-        ("eval", "nothing to score"),
+        ("eval", "nothing to play"),
         ("eval absent", "absent is not a run's folder: there is no such folder"),
-        ("eval --env cartpole --episodes 0", "--episodes should be at least 1"),
+        ("eval --env cartpole --episodes 0", "'--episodes': it should be at least 1, not 0"),
+        ("eval . --max-episode-steps -3", "'--max-episode-steps': it should be at least 1"),
+        ("explain absent --step 3", "there is no folder absent"),
+        ("init a.bc --out b.bc --env cartpole", "leave one out"),
         ("eval --env cartpole --mode agent", "needs a learner"),
     ],
 )

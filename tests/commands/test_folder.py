@@ -42,6 +42,20 @@ def test_other_files_are_left_alone(tmp_path, settings):
     assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
 
 
+def test_a_projects_own_config_does_not_make_its_folder_ours(tmp_path, settings):
+    (tmp_path / "config.json").write_text('{"theme": "dark"}')
+    with pytest.raises(UserError, match="was not written by kbrl"), claim(tmp_path, settings):
+        pass
+    assert [path.name for path in tmp_path.iterdir()] == ["config.json"]
+
+
+def test_a_path_near_a_run_points_to_the_run(tmp_path, settings):
+    with claim(tmp_path / "run", settings):
+        for near in (tmp_path, tmp_path / "run/rules.bc"):
+            with pytest.raises(UserError, match=r"is not a run's folder: .*/run$"):
+                read_settings(near)
+
+
 def test_default_folders_follow_the_settings_but_not_the_way_to_the_rule_file(settings):
     def folder(**changes):
         return default_folder(settings.model_copy(update=changes))

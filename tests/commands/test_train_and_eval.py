@@ -7,7 +7,11 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import numpy as np
 import pytest
+
+from kbrl_cli import load_agent, train
+from kbrl_cli.errors import UserError
 
 TINY = "--no-compile -n 1e2 --eval-episodes 2 --method override"
 NOISY_ENV = """
@@ -80,6 +84,40 @@ def test_eval_scores_rules_with_no_learner(kbrl):
     assert score("--rules cartpole.bc")["mean_return"] > 300 > 40 > score("")["mean_return"]
     assert score("")["violations"] is None
     assert score("--seed 1") == score("--seed 1") != score("--seed 2")
+
+
+def test_eval_takes_the_runs_own_environment_and_observation_but_no_other(kbrl):
+    kbrl(f"train --env cartpole {TINY} --out run")
+    assert kbrl("eval run --env CartPole-v1 --obs state").stdout == kbrl("eval run --mode AGENT").stdout != ""
+    assert "leave out --env" in kbrl("eval run --env gridworld").stderr
+    assert "leave out --obs" in kbrl("eval run --obs pixels").stderr
+
+
+def test_a_limit_given_to_eval_replaces_the_presets_cap(kbrl):
+    train("MountainCar-v0", steps=10, eval_episodes=1, eval_max_steps=5, compile=False, out="run")
+    lines = ["eval run --json", "eval run --max-episode-steps 20 --json"]
+    assert [json.loads(kbrl(line).stdout)["mean_return"] for line in lines] == [-5, -20]
+
+
+def test_a_python_shield_is_not_called_no_rules(kbrl):
+    printed = kbrl(f"train --env Taxi-v4 --allowed env --max-episode-steps 99 {TINY}").stdout
+    assert "with --allowed env (override)" in printed and "100 steps, 1 episode," in printed
+
+
+@pytest.mark.parametrize("command", ["eval", "play --csv a.csv", "check my.bc", "explain my.bc --step 1"])
+def test_an_environment_that_raises_is_named_without_a_traceback(kbrl, command):
+    Path("my.bc").write_text("action a := 0.\na.")
+    Path("broken.py").write_text(f"{NOISY_ENV}\n    def step(self, action):\n        return {{}}['x']\n")
+    result = kbrl(f"{command} --env broken.py:Noisy")
+    assert result.exit_code == 1
+    assert "episode failed: KeyError: 'x' (broken.py, line 12)" in result.stderr
+
+
+def test_an_agent_refuses_a_batch_or_another_environments_observation(kbrl):
+    kbrl(f"train --env cartpole {TINY} --out run")
+    for obs in (np.zeros((1, 4)), np.zeros(3), {"x": 1}):
+        with pytest.raises(UserError, match="the agent takes one observation from Box"):
+            load_agent("run").act(obs)
 
 
 def test_json_is_alone_on_standard_output(tmp_path):

@@ -1,4 +1,6 @@
+import json
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -130,3 +132,10 @@ def test_init_overwrites_nothing(kbrl):
     result = kbrl("init", "my.bc", "--env", "cartpole", rules="mine")
     assert (result.exit_code, Path("my.bc").read_text()) == (2, "mine")
     assert "already exists" in result.stderr
+
+
+def test_the_command_that_init_suggests_runs(kbrl):
+    options = ["--env", "FrozenLake-v1", "--env-kwargs", "desc:['SF','FG']", "is_slippery:false"]
+    suggested = shlex.split(kbrl("init", *options, "--max-episode-steps", 1).stdout.partition("run: kbrl")[2])
+    play = json.loads(kbrl(*suggested, "--json").stdout)["play"]["random"]
+    assert play["steps"] == play["episodes"] and "desc:['SF', 'FG']" in suggested

@@ -146,3 +146,22 @@ def test_a_wrapper_that_reshapes_the_observation_leaves_the_actions_names(tmp_pa
     (path := tmp_path / "my.bc").write_text("move(right) if obs[1][2] > -1.")
     env = gym.wrappers.FrameStackObservation(gym.make("CartPole-v1"), 2)
     assert load_rules(path, env).decide(*env.reset(seed=0)).advised == {1}
+
+
+def test_the_step_of_a_dead_end_is_explained(kbrl, kbrl_json):
+    command, rules = (
+        ["explain", "my.bc", "--env", "gridworld", "--step"],
+        "walk(right).\n-walk(_) if column == 2.",
+    )
+    assert "stops in a dead end, at --step 2" in kbrl(*command, 9, rules=rules).stderr
+    answer = kbrl_json(*command, 2)
+    assert (answer["dead_end"], answer["action"], answer["state"]) == (True, None, "2")
+    assert "executed: nothing" in kbrl(*command, 2).stdout
+
+
+def test_python_rules_are_said_to_advise_or_forbid(kbrl):
+    Path("hunch.py").write_text("def left(obs, info):\n    return 0\ndef right(obs, info):\n    return 1\n")
+    python = ["--advisor", "hunch.py:left", "--allowed", "hunch.py:right"]
+    printed = kbrl("explain", "none", "--env", "cartpole", "--step", 0, *python).stdout
+    assert "hunch.py:left\n  advises move(left), but the shield cancels that\n" in printed
+    assert "hunch.py:right\n  forbids move(left)\n" in printed
