@@ -11,6 +11,7 @@ from kbrl_cli.knowledge.program import load_program
 from kbrl_cli.knowledge.world import World
 
 _MOST_NAMES = 20
+_FIRST_BYTE = "let byte_0 := ram[0].   % the console has 128 bytes, ram[0] to ram[127]"
 
 _TEMPLATE = """\
 % Rules for {name}. A `%` starts a comment. Check this file after each change with
@@ -49,8 +50,8 @@ def starter(world: World, space: spaces.Space, command: str) -> str:
         parts += [line if line.startswith("%") or not line else f"% {line}" for line in lines]
     if not fluents:
         parts += [""] * bool(parts) + ["% ---- Numbers: give them names that mean something ----", ""]
-        numbers = ["let byte_0 := ram[0].   % the console has 128 bytes, ram[0] to ram[127]"]
-        parts += (numbers := numbers if world.has_ram else _distinct(list(_numbers(space, "obs", "x"))))
+        numbers = [_FIRST_BYTE] if world.has_ram else _distinct(list(_numbers(space, "obs", "x")))
+        parts += numbers
         if first := next((line for line in numbers if line.startswith("let ")), None):
             example = f"{first.split()[1]} > 0"
         parts += ["", "% A fluent is a named condition:", f"% fluent positive := {example}."]

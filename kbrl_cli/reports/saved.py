@@ -44,7 +44,7 @@ def read_table(path: Path, columns: Mapping[str, Any]) -> pd.DataFrame:
         )
         cells = _stripped(text.to_numpy()[1:])
         filled = (cells != "").any(axis=1)
-        rows, cells = np.flatnonzero(filled) + 2, np.where(cells == "", np.nan, cells)[filled]
+        rows, cells = (np.flatnonzero(filled) + 2).tolist(), np.where(cells == "", np.nan, cells)[filled]
         table = dict(zip(names, cells.T, strict=True))
         for name in (name for name, kind in columns.items() if kind is float):
             table[name] = np.array(

@@ -33,15 +33,12 @@ class Agent:
     def reset(self, seed: int | None = None) -> None:
         """Call at the start of each episode, to clear the rules' memory."""
         self._random = random.Random(seed)
-        self._last: int | None = None
         if self._task.rules is not None:
             self._task.rules.reset(seed)
 
     def act(self, obs: Any, info: dict[str, Any] | None = None) -> int:
         """The action id for an observation as the environment gives it."""
         task, info = self._task, info or {}
-        if task.rules is not None and task.rules.memory_size and self._last is not None:
-            task.rules.record(self._last, 0.0, False, False, obs, info)
         try:
             task.observe(obs, info, self._player.shielded)
         except (LookupError, TypeError, ValueError) as error:
@@ -50,8 +47,11 @@ class Agent:
         if task.obs.shape != task.encoder.space.shape:
             raise self._misfit(f"this one has the shape {np.shape(obs)}")
         preferences = self._player.prefer([task], [self._random])[0]
-        self._last = task.first_id + self._player.choose(task.decision, preferences, self._random)
-        return self._last
+        action = task.first_id + self._player.choose(task.decision, preferences, self._random)
+        if task.rules is not None:
+            # Not `record`, whose counts may read an `info` that the caller has no other need to give.
+            task.rules.episode.action = action
+        return action
 
     def _misfit(self, cause: str) -> UserError:
         return UserError(f"the agent takes one observation from {self._task.env.observation_space}: {cause}")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
-from math import sqrt
+from math import hypot, sqrt
 from random import Random
 from statistics import fmean, variance
 
@@ -132,8 +132,9 @@ def _judge(result: Audit, rules: Rules) -> None:
             f"line {rule.line} {verdict}: {rule.text}" if rule.line else f"{rule.text} {verdict}"
         )
     ours, chance = result.play["rules"], result.play["random"]
-    if ours.mean_return is not None and chance.mean_return is not None:
-        margin = 2 * sqrt((ours.standard_error or 0) ** 2 + (chance.standard_error or 0) ** 2)
+    if ours.standard_error is not None and chance.standard_error is not None:
+        assert ours.mean_return is not None and chance.mean_return is not None
+        margin = 2 * hypot(ours.standard_error, chance.standard_error)
         result.worse_than_random = bool(rules.statements) and ours.mean_return < chance.mean_return - margin
         if result.worse_than_random:
             result.warnings.append(

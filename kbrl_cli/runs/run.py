@@ -40,7 +40,8 @@ def execute(
     n_envs = settings.hyperparams["n_envs"]
     judges = side_by_side(settings, max(settings.eval_episodes, settings.final_episodes))
     try:
-        with failing_as(f"the run in {folder}"):
+        # Without the folder's name, so that a sweep tells once of a cause that its runs share.
+        with failing_as("training"):
             with open_tasks(settings, n_envs + judges, enforced=settings.method != "none") as tasks:
                 summary = Training(settings, folder, tasks[:n_envs], tasks[n_envs:]).run(on_progress)
             write_json(folder / SUMMARY, summary)

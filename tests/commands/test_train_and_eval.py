@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
@@ -118,6 +119,14 @@ def test_an_agent_refuses_a_batch_or_another_environments_observation(kbrl):
     for obs in (np.zeros((1, 4)), np.zeros(3), {"x": 1}):
         with pytest.raises(UserError, match="the agent takes one observation from Box"):
             load_agent("run").act(obs)
+
+
+def test_an_agent_remembers_its_actions_and_needs_no_info_for_counts(kbrl):
+    Path("my.bc").write_text('-walk(D) if did(walk(D)).\ncount low := info["row"] > 3.')
+    kbrl(f"train --env gridworld --rules my.bc {TINY} --out run")
+    agent = load_agent("run")
+    actions = [agent.act(0) for _ in range(6)]
+    assert all(first != second for first, second in pairwise(actions))
 
 
 def test_json_is_alone_on_standard_output(tmp_path):

@@ -139,3 +139,9 @@ def test_the_command_that_init_suggests_runs(kbrl):
     suggested = shlex.split(kbrl("init", *options, "--max-episode-steps", 1).stdout.partition("run: kbrl")[2])
     play = json.loads(kbrl(*suggested, "--json").stdout)["play"]["random"]
     assert play["steps"] == play["episodes"] and "desc:['SF', 'FG']" in suggested
+
+
+def test_one_episode_each_cannot_show_that_rules_are_worse_than_random(kbrl_json):
+    found = kbrl_json("check", "my.bc", "--env", "cartpole", "--episodes", 1, rules="move(left).")
+    assert found["play"]["rules"]["mean_return"] < found["play"]["random"]["mean_return"]
+    assert not found["worse_than_random"]

@@ -152,7 +152,7 @@ def test_a_crash_is_recorded_and_stops_no_other_run(home, tmp_path):
     assert list(results.status) == ["failed", "failed", "done"]
     assert list(outcome.errors) == list(results.folder[:2])
     assert "died of signal 9" in results.error[0]
-    assert "KeyError: 'the simulator broke'" in results.error[1]
+    assert results.error[1].startswith("training failed: KeyError: 'the simulator broke'")
     assert "in step" in (tmp_path / results.folder[1] / "error.txt").read_text()
 
 
