@@ -18,6 +18,7 @@ COMMANDS: list[str] = [
     "train",
     "sweep",
     "report",
+    "reproduce",
     "eval",
     "play",
     "init",

@@ -22,7 +22,7 @@ from kbrl_cli.commands.options import (
     whole,
 )
 from kbrl_cli.commands.progress import progress
-from kbrl_cli.errors import RunError
+from kbrl_cli.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from kbrl_cli.runs.sweep.driver import Outcome
@@ -62,7 +62,10 @@ def sweep(
     options |= {name: _split(options[name]) for name in (*GRID_OPTIONS, "obs") if name in options}
     options["vary"] = literals.pairs(vary or [], "--vary", literals.alternatives)
     flags = parse_experiment({**options, "ablate": ablate})
-    arms = plan(read_experiment(file) if file else Experiment(), flags)
+    experiment = read_experiment(file) if file else Experiment()
+    if file and experiment.reproduce.get("layout") == "controllers":
+        raise UserError(f"{file} has no learner to train: run it with `kbrl reproduce {file.stem}`")
+    arms = plan(experiment, flags)
     folder = out or default_folder(arms, file.stem if file else None)
     if dry_run:
         _list_runs(arms, folder, as_json)

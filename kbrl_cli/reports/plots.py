@@ -20,7 +20,7 @@ from kbrl_cli.reports.tables import one_line
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and two more. Baselines are grey.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933")
-_GREY = "#555555"
+GREY = "#555555"
 ARMS_A_PLOT = len(COLOURS)
 _RULES_A_PLOT = 24
 _POINTS = 400
@@ -53,7 +53,7 @@ def draw(groups: Sequence[Sequence[Arm]]) -> tuple[list[dict[str, bytes]], bytes
         with PdfPages(pdf, metadata={"CreationDate": None}) as pages:
             for arms in groups:
                 figures = {"curves": learning_curves(arms), "rules": rule_activity(arms)}
-                images.append({name: _png(figure) for name, figure in figures.items() if figure})
+                images.append({name: png(figure) for name, figure in figures.items() if figure})
                 if figures["curves"]:
                     pages.savefig(figures["curves"])
     return images, pdf.getvalue()
@@ -68,7 +68,7 @@ def learning_curves(arms: Sequence[Arm]) -> Figure | None:
     alone: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for arm, colour in _coloured(arms):
         if arm.history.returns:
-            _draw_returns(axes, arm, colour)
+            draw_mean(axes, arm.history.returns, colour, _label(arm, len(arm.history.returns)))
         if arm.history.finals["rules"] and not arm.whole:
             name = ", ".join(part for part in (arm.key.rules, arm.key.variant) if part not in ("", "none"))
             alone[name] += [(level, colour) for level in arm.history.finals["rules"]]
@@ -113,7 +113,7 @@ def rule_activity(arms: Sequence[Arm]) -> Figure | None:
 def _coloured(arms: Sequence[Arm]) -> list[tuple[Arm, str]]:
     lone_baseline = sum(arm.key.method == "none" for arm in arms) == 1
     colours = iter(COLOURS)
-    return [(arm, _GREY if lone_baseline and arm.key.method == "none" else next(colours)) for arm in arms]
+    return [(arm, GREY if lone_baseline and arm.key.method == "none" else next(colours)) for arm in arms]
 
 
 def _aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
@@ -124,10 +124,11 @@ def _aligned(curves: Sequence[Curve]) -> tuple[np.ndarray, np.ndarray]:
     return steps, np.array([curve.at(steps) for curve in curves])
 
 
-def _draw_returns(axes: Axes, arm: Arm, colour: str) -> None:
-    steps, values = _aligned(arm.history.returns)
+def draw_mean(axes: Axes, curves: Sequence[Curve], colour: str, label: str) -> None:
+    """The mean of a curve a run, with its band."""
+    steps, values = _aligned(curves)
     mean, half_width = mean_band(values)
-    _draw_line(axes, Curve(steps, mean), len(values), arm, colour)
+    _draw_line(axes, Curve(steps, mean), colour, label)
     # With two or three seeds a band would otherwise run far past any return that the task can give.
     low, high = np.clip([mean - half_width, mean + half_width], values.min(), values.max())
     axes.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
@@ -137,11 +138,14 @@ def _draw_advice(axes: Axes, arm: Arm, colour: str) -> None:
     """The mean of the runs that are still training: one that has stopped takes no advice."""
     steps, values = _aligned(arm.history.advice)
     training = np.array([steps <= curve.steps[-1] for curve in arm.history.advice])
-    _draw_line(axes, Curve(steps, values.mean(0, where=training)), len(values), arm, colour)
+    _draw_line(axes, Curve(steps, values.mean(0, where=training)), colour, _label(arm, len(values)))
 
 
-def _draw_line(axes: Axes, curve: Curve, seeds: int, arm: Arm, colour: str) -> None:
-    label = f"{seeds} seed{'s' * (seeds > 1)}{', unfinished' * (not arm.done)}: {_clip(arm.label)}"
+def _label(arm: Arm, seeds: int) -> str:
+    return f"{seeds} seed{'s' * (seeds > 1)}{', unfinished' * (not arm.done)}: {_clip(arm.label)}"
+
+
+def _draw_line(axes: Axes, curve: Curve, colour: str, label: str) -> None:
     axes.plot(*curve, color=colour, marker="o" * (len(curve.steps) == 1), label=label)
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.margins(x=0.005)
@@ -181,7 +185,7 @@ def _clip(text: str, length: int = 100) -> str:
     return text if len(text) <= length else text[: length - 1] + "…"
 
 
-def _png(figure: Figure) -> bytes:
+def png(figure: Figure) -> bytes:
     file = io.BytesIO()
     figure.savefig(file, format="png", dpi=120)
     return file.getvalue()

@@ -1,6 +1,5 @@
 """origin.json: which code made a folder's runs, and on what hardware."""
 
-import json
 import platform
 import re
 import subprocess
@@ -11,8 +10,8 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from kbrl_cli import bundled
-from kbrl_cli.atomic import atomic_write
 from kbrl_cli.reading import read_json, reading
+from kbrl_cli.runs.folder import FORMAT_VERSION, write_json
 from kbrl_cli.runs.sweep.local import cores
 
 ORIGIN = "origin.json"
@@ -43,8 +42,8 @@ def record_origin(folder: Path, jobs: int | None, scheduler: str | None = None) 
         origin = Origin(code=_code(), hardware="a Dask cluster", jobs=None)
     earlier = read_origins(folder)
     if origin not in earlier:
-        with atomic_write(folder / ORIGIN) as file:
-            file.write(json.dumps(_Origins(origins=[*earlier, origin]).model_dump(), indent=2).encode())
+        origins = [each.model_dump() for each in (*earlier, origin)]
+        write_json(folder / ORIGIN, {"format": FORMAT_VERSION, "origins": origins})
 
 
 class _Origins(BaseModel):
