@@ -30,8 +30,11 @@ Runner = Callable[[list[Tensor]], Any]
 # Below this many multiplications, a call into BLAS costs more than the product itself.
 SMALL_PRODUCT = 40_000
 
-# One allocation for all intermediate results, and fused multiply-adds.
-_OPTIONS = {"memory_planning": True, "cpp.enable_floating_point_contract_flag": "fast"}
+_OPTIONS = {
+    "aot_inductor.allow_stack_allocation": True,  # else allocating takes a third of a small update
+    "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
+    "cpp.use_decompose_tanh": True,  # through exp, which is twice as quick
+}
 
 _loaded: dict[str, Runner] = {}
 
@@ -168,8 +171,9 @@ def _cache_folder() -> Path:
 @cache
 def _platform() -> str:
     """Our formulas, torch and the processor: native code is built for this one's instructions."""
-    formulas = [*sorted(Path(__file__).with_name("updates").glob("*.py")), Path(inspect.getfile(behaviour))]
-    formulas.append(Path(__file__).with_name("networks.py"))
+    here = Path(__file__)
+    formulas = [here, here.with_name("networks.py"), here.with_name("convolution.py")]
+    formulas += [*sorted(here.with_name("updates").glob("*.py")), Path(inspect.getfile(behaviour))]
     code = hashlib.sha256(b"".join(path.read_bytes() for path in formulas)).hexdigest()
     features = sorted(torch.cpu.get_capabilities().items())
-    return f"{code} {SMALL_PRODUCT} {_OPTIONS} {torch.__version__} {platform.system()} {features}"
+    return f"{code} {torch.__version__} {platform.system()} {features}"
