@@ -34,6 +34,9 @@ _OPTIONS = {
     "aot_inductor.allow_stack_allocation": True,  # else allocating takes a third of a small update
     "cpp.enable_floating_point_contract_flag": "fast",  # fused multiply-adds
     "cpp.use_decompose_tanh": True,  # through exp, which is twice as quick
+    # These halve a machine's first build: no trial programs, and no headers that only many builds repay.
+    "cpp.vec_isa_ok": True,
+    "aot_inductor.precompile_headers": False,
 }
 
 _loaded: dict[str, Runner] = {}
@@ -153,9 +156,24 @@ class _Traced(torch.nn.Module):
 
 
 def _small_mm(left: Tensor, right: Tensor) -> Any:
-    if left.numel() * right.shape[1] > SMALL_PRODUCT:
+    """A product as a sum, laid out so that a long axis is contiguous: only that one is vectorised."""
+    (rows, inner), columns = left.shape, right.shape[1]
+    if rows * inner * columns > SMALL_PRODUCT:
         return NotImplemented
+    if left.stride(0) == 1 and rows > columns:
+        return _row_major(_summed_product(right.T, left.T)).T
+    return _summed_product(left, _row_major(right) if right.stride(1) != 1 and columns > inner else right)
+
+
+def _summed_product(left: Tensor, right: Tensor) -> Tensor:
     return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
+
+
+def _row_major(matrix: Tensor) -> Tensor:
+    """Inductor would see through `contiguous` alone, and read the old layout."""
+    from torch._inductor.inductor_prims import force_stride_order
+
+    return force_stride_order(matrix.contiguous(), (matrix.shape[1], 1))
 
 
 def _small_addmm(bias: Tensor, left: Tensor, right: Tensor) -> Any:
