@@ -24,7 +24,9 @@ from kbrl_cli.seeding import Stream, derive
 # How heavily the rules are taught, against a loss of the size of the learner's own.
 ADVICE_WEIGHT = 2.0
 SHIELD_WEIGHT = 1.0
-MARGIN = 0.1  # the difference in value that is taught as one logit, in largest rewards
+# The difference in a network's outputs that is taught as one logit: in largest rewards if they are values.
+# So small a lead settles the greedy choice, and leaves a policy free to explore.
+MARGIN = 0.1
 
 
 class Learner(BaseAlgorithm):
@@ -112,6 +114,7 @@ class Learner(BaseAlgorithm):
         self._total_timesteps = total_timesteps
         self._bind()
         self.optimiser.rates[Rate.TEACH_SHIELD] = SHIELD_WEIGHT * self.guide.teaches
+        self.optimiser.rates[Rate.TEACH_MARGIN] = MARGIN
 
     def start_clock(self) -> None:
         """Begin the span over which `dump_logs` measures speed."""
@@ -216,8 +219,13 @@ class Learner(BaseAlgorithm):
         """Tell the update how strongly to teach the advice now; say whether at all."""
         weight = ADVICE_WEIGHT * self.guide.teach_weight(self.num_timesteps)
         self.optimiser.rates[Rate.TEACH] = weight
-        self.optimiser.rates[Rate.TEACH_MARGIN] = MARGIN * (self.largest_reward or 1) * self._reward_factor()
         return weight > 0
+
+    def _unlearn(self, keep: float = 0.0) -> None:
+        """Go back to the initial weights, but for the share `keep` of what was learnt."""
+        self.optimiser.start_over(keep)
+        if self.input_range:  # the inputs' scale lies among the weights, so it must be set again
+            self.input_range.settled = False
 
     def _rescale_inputs(self, observations: np.ndarray) -> None:
         assert self.input_range is not None

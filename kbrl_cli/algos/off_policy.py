@@ -15,6 +15,7 @@ from torch import nn
 
 from kbrl_cli.algos.acting import forward_of
 from kbrl_cli.algos.interface import Algorithm
+from kbrl_cli.algos.learner import MARGIN
 from kbrl_cli.algos.networks import DuelingPolicy, SoftPolicy
 from kbrl_cli.algos.optimiser import Optimiser, flatten
 from kbrl_cli.algos.replay import Replay
@@ -98,14 +99,15 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         teaching, warm = self._set_teaching(), step > self.learning_starts
         if not (warm or teaching) and self.guide.weans and optimiser.steps:
             # Advice that does no better than the random play of warm-up should leave no trace.
-            optimiser.start_over()
+            self._unlearn()
             self.target_weights.copy_(optimiser.weights)
         if len(self.replay) < (1 if warm else FIRST_LESSON) or not (warm or teaching):
             return
         if self.input_range and not self.input_range.settled and optimiser.steps % RESCALE_EVERY == 0:
             self._rescale_inputs(self.replay.states[: self.replay.written])
         optimiser.rates[Rate.REINFORCE] = warm
-        optimiser.rates[Rate.REWARD_SCALE] = self._reward_factor()
+        optimiser.rates[Rate.REWARD_SCALE] = factor = self._reward_factor()
+        optimiser.rates[Rate.TEACH_MARGIN] = MARGIN * (self.largest_reward or 1) * factor
         for _ in range(self._updates):
             self.replay.pick(self.generator, self.picks)
             optimiser.step(self._learning_rate())

@@ -19,10 +19,11 @@ from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
 from kbrl_cli.injection.task import Task
 
 REHEARSALS = 0.25  # extra updates for each step played, while advice is at full strength
+KEPT = 0.2  # the share of its learning that a network keeps once it has outgrown weak advice
 
 
 class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
-    STATE = (*Algorithm.STATE, "rollout")
+    STATE = (*Algorithm.STATE, "rollout", "_loosened")
     clipped: ClassVar[bool]
     normalize_advantage: bool
 
@@ -34,6 +35,8 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         self.optimiser.rates[Rate.ENTROPY] = self.ent_coef
         self.optimiser.rates[Rate.VALUE] = self.vf_coef
         self.picks = np.arange(min(getattr(self, "batch_size", self.rollout.size), self.rollout.size))
+
+        self._loosened = False
 
         network, towers = ActorCritic(policy), policy.mlp_extractor
         actor = [policy.pi_features_extractor, towers.policy_net, policy.action_net]
@@ -80,6 +83,10 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         self._set_teaching()
         self._update()
         self._rehearse()
+        if self.guide.weaning.outgrown and not self._loosened:
+            # A policy that has settled on weak rules is slower to leave them than a new one is to learn.
+            self._loosened = True
+            self._unlearn(KEPT)
         # After the update, which must see the very policy that acted.
         if self.input_range and not self.input_range.settled:
             self._rescale_inputs(rollout.obs)

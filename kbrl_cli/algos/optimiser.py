@@ -95,9 +95,9 @@ class Optimiser:
             part.copy_(old)
         return False
 
-    def start_over(self) -> None:
-        """Undo every step since `bind`."""
-        self.weights.copy_(self._initial)
+    def start_over(self, keep: float) -> None:
+        """Undo the steps since `bind`, all but the share `keep` of their sum."""
+        self.weights.copy_(self._initial.lerp(self.weights, keep))
         self.first.zero_()
         self.second.zero_()
         self.steps = 0

@@ -5,6 +5,7 @@ from random import Random
 
 import numpy as np
 
+from kbrl_cli.envs.make import reward_threshold
 from kbrl_cli.injection.schedule import Schedule
 from kbrl_cli.injection.steering import steer
 from kbrl_cli.injection.tally import Tally
@@ -36,7 +37,7 @@ class Guide:
             has_advice = task.rules.has_advice
         self.schedule = schedule or Schedule()
         self.random = Random(seed)
-        self.weaning = Weaning()
+        self.weaning = Weaning(reward_threshold(task.env) if task else None)
         self.teaches = method == "teach"
         self.weans = self.teaches and has_advice
         self.advised_steps = 0

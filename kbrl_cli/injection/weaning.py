@@ -9,6 +9,7 @@ RANDOM_EPISODES = 3  # the agent's first episodes, which stand for a random poli
 CAUGHT_UP = 0.8  # the share of the advice's lead that the agent must make up to be on its own
 PATIENCE = 10_000  # steps of advice that halve its strength, unless they set the agent a record
 FAINT = 0.1  # weaker advice is withdrawn, since even a faint lesson holds a network to the rules
+WEAK = 0.25  # advice is weak if it gets less than this share of the way to the environment's threshold
 
 
 class Weaning:
@@ -18,12 +19,19 @@ class Weaning:
     is the share of the way from that floor to the advised episodes' return that the agent has still
     to go, as in QDagger. So it is 0 at once if advice does worse than the floor, it returns if the
     agent forgets, and it does not depend on the scale of rewards.
+
+    Weak advice is `outgrown` when it is first withdrawn, and stays away while it remains weak.
     """
 
-    STATE = ("strength", "_own", "_advised", "_floor", "_best", "_stalled", "_started", "_credit", "_owed")
+    STATE = (
+        *("strength", "outgrown", "_own", "_advised", "_floor"),
+        *("_best", "_stalled", "_started", "_credit", "_owed"),
+    )
 
-    def __init__(self) -> None:
-        self.strength = 1.0
+    def __init__(self, threshold: float | None = None) -> None:
+        """`threshold` is the return at which the environment counts as solved, if it states one."""
+        self._threshold = threshold
+        self.strength, self.outgrown = 1.0, False
         self._own: deque[float] = deque(maxlen=WINDOW)
         self._advised: deque[float] = deque(maxlen=WINDOW)
         self._floor = 0.0
@@ -56,8 +64,13 @@ class Weaning:
             self._stalled += length
         self._best = max(self._best, own)
         if min(len(self._own), len(self._advised)) >= FIRST_VERDICT:
-            strength = self._gap(own, fmean(self._advised)) * 0.5 ** (self._stalled / PATIENCE)
-            self.strength = strength if strength >= FAINT else 0.0
+            advised_return = fmean(self._advised)
+            strength = self._gap(own, advised_return) * 0.5 ** (self._stalled / PATIENCE)
+            self.outgrown = self._is_weak(advised_return) and (self.outgrown or strength < FAINT)
+            self.strength = 0.0 if self.outgrown or strength < FAINT else strength
+
+    def _is_weak(self, advised: float) -> bool:
+        return self._threshold is not None and advised - self._floor < WEAK * (self._threshold - self._floor)
 
     def _gap(self, own: float, advised: float) -> float:
         lead = advised - self._floor

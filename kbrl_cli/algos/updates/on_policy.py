@@ -78,7 +78,8 @@ class PolicyLoss:
 
         policy_loss, value_loss = -mean(gain), mean((returns - values).square())
         entropy_loss = mean((log_policy.exp() * log_policy).sum(-1))
-        lesson = mean(advantages.abs()) * teaching_loss(logits, masks, rates)
+        margin = rates[Rate.TEACH_MARGIN]
+        lesson = mean(advantages.abs()) * margin * teaching_loss(logits / margin, masks, rates)
         loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss
         statistics = torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()
         return rates[Rate.REINFORCE] * loss + lesson, statistics
