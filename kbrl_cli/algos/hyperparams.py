@@ -126,13 +126,15 @@ ON_POLICY = tuple(name for name, model in _MODELS.items() if issubclass(model, _
 
 def combine(algo: str, preset: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
     """Every setting of `algo`: those `given`, else the preset's, else SB3's default."""
+    if not isinstance(given, dict):
+        raise UserError(f"`hyperparams` should be a dictionary, such as {{'gamma': 0.9}}, not {given!r}")
     given = dict(given)
     nested = given.pop("policy_kwargs", {})
     if not isinstance(nested, dict):
         raise UserError("setting `policy_kwargs` should be a dictionary, such as {'net_arch': [64, 64]}")
     given = nested | given
-    if isinstance(given.get("activation_fn"), str):  # RL Zoo writes nn.ReLU
-        given["activation_fn"] = given["activation_fn"].removeprefix("nn.").lower()
+    if activation := given.get("activation_fn"):  # SB3 takes a class, and RL Zoo writes nn.ReLU
+        given["activation_fn"] = getattr(activation, "__name__", str(activation)).removeprefix("nn.").lower()
     if "exploration_fraction" in given:
         given.setdefault("exploration_steps", None)
 

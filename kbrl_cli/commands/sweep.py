@@ -62,6 +62,10 @@ def sweep(
     options |= {name: _split(options[name]) for name in (*GRID_OPTIONS, "obs") if name in options}
     options["vary"] = literals.pairs(vary or [], "--vary", literals.alternatives)
     flags = parse_experiment({**options, "ablate": ablate})
+    if file and file.suffix != ".toml" and not file.exists():
+        raise UserError(
+            f"`{file}` is no experiment file: several values go between commas, as in --algo dqn,ppo"
+        )
     experiment = read_experiment(file) if file else Experiment()
     if file and experiment.reproduce.get("layout") == "controllers":
         raise UserError(f"{file} has no learner to train: run it with `kbrl reproduce {file.stem}`")
@@ -119,7 +123,9 @@ def _list_runs(arms: "list[Arm]", folder: Path, as_json: bool) -> None:
         output.print_json({"folder": folder, "runs": rows})
         return
     columns = [name for name in rows[0] if name != "folder" and any(row[name] != "" for row in rows)]
-    title = f"{len(rows):,} runs in {len(arms):,} arms, to be kept in {folder}"
+    title = (
+        f"{output.counted(len(rows), 'run')} in {output.counted(len(arms), 'arm')}, to be kept in {folder}"
+    )
     output.print_table(columns, ([row[name] for name in columns] for row in rows), title)
 
 

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
+from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
@@ -19,6 +20,22 @@ from kbrl_cli.errors import UserError
 DEFAULT_TIME_LIMIT = 1000
 
 
+class _TimeLimit(gym.wrappers.TimeLimit):
+    """The first to see a step's result, so it also names the commonest fault in one: old Gym's form."""
+
+    _elapsed_steps: Any
+
+    def step(self, action: Any) -> Any:
+        outcome: Any = self.env.step(action)
+        if len(outcome) != 5:
+            raise UserError(
+                "the environment's `step` must return (observation, reward, terminated, truncated, info), "
+                "as in Gymnasium"
+            )
+        self._elapsed_steps += 1
+        return outcome if self._elapsed_steps < self._max_episode_steps else (*outcome[:3], True, outcome[4])
+
+
 def resolve_env(config: EnvConfig) -> EnvConfig:
     """`config` with its blanks filled in, after a trial reset. Raises UserError for every mistake."""
     if config.max_episode_steps is not None and config.max_episode_steps < 1:
@@ -29,7 +46,11 @@ def resolve_env(config: EnvConfig) -> EnvConfig:
     if name == "gridworld" and "map" in kwargs:
         kwargs["map"] = load_map(kwargs["map"]).text
     config = config.model_copy(
-        update={"env": name, "obs": _observation(name, config.obs), "env_kwargs": kwargs}
+        update={
+            "env": name,
+            "obs": _observation(name, config.obs and config.obs.lower()),
+            "env_kwargs": kwargs,
+        }
     )
     env, limit = _make(config, None)
     with closing(env):
@@ -74,7 +95,7 @@ def _make(config: EnvConfig, render_mode: str | None) -> tuple[gym.Env, int]:
     with _blame(f"cannot make {config.env}"):
         env = construct(spec, kwargs)
     limit = config.max_episode_steps or spec.max_episode_steps or _unregistered_limit(env, config.env)
-    env = gym.wrappers.TimeLimit(env, limit)
+    env = _TimeLimit(env, limit)
     for wrapper in config.env_wrapper:
         # RL Zoo writes a wrapper as package.Class.
         wrap = import_object(wrapper if ":" in wrapper else ":".join(wrapper.rsplit(".", 1)))

@@ -31,8 +31,12 @@ _FULL_ACTION_SET = 18
 def load_rules(path: str | os.PathLike[str], env: str | gym.Env) -> Rules:
     """The rules in a file, or in a bundled one, for an environment or the name of one."""
     name, text = read_rules(path)
-    if not isinstance(env, str):
+    if isinstance(env, gym.Env):
         return build_rules(text, name, env)
+    if not isinstance(env, str):
+        raise UserError(
+            f"rules are loaded for one Gymnasium environment or its name, not a {type(env).__name__}"
+        )
     from kbrl_cli.envs.config import EnvConfig
     from kbrl_cli.envs.make import make_env, resolve_env
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from kbrl_cli.knowledge.asp import Block
 from kbrl_cli.knowledge.decision import Decision
 
 if TYPE_CHECKING:
@@ -20,7 +19,8 @@ class Tally:
     STATE = ("totals",)
 
     def __init__(self, rules: "Rules | None" = None, first_id: int = 0) -> None:
-        self._forbids, self._first_id = _can_forbid(rules) if rules is not None else [], first_id
+        self._forbids = [rule.forbids for rule in rules.statements] if rules is not None else []
+        self._first_id = first_id
         self._totals = np.zeros((len(self._forbids), 3), np.int64)
         self._pending: Counter[tuple[Decision, int, int]] = Counter()
 
@@ -57,12 +57,3 @@ class Tally:
                 )
                 self._totals[position] += (steps, steps * (obeyed and not agreed), steps * agreed)
         self._pending.clear()
-
-
-def _can_forbid(rules: "Rules") -> list[bool]:
-    """For each of `rules.statements`, whether it can forbid an action."""
-    written = [
-        bool(speaker.derives("forbid")) if isinstance(speaker, Block) else speaker.kind == "shield"
-        for speaker in rules.program.speakers
-    ]
-    return written + [function.text.startswith("--allowed") for function in rules.statements[len(written) :]]

@@ -1,6 +1,7 @@
 """One environment being played, with its rules and the network's view of it."""
 
 from dataclasses import dataclass, field
+from math import isfinite
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import gymnasium as gym
@@ -8,6 +9,7 @@ import numpy as np
 
 from kbrl_cli.envs.catalog import atari_game
 from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.errors import RunError
 from kbrl_cli.knowledge.decision import Decision
 
 if TYPE_CHECKING:
@@ -61,6 +63,8 @@ class Task:
         action_id = action + self.first_id
         raw, raw_reward, terminated, truncated, info = self.env.step(action_id)
         reward = float(raw_reward)
+        if not isfinite(reward):
+            raise RunError(f"the environment gave a reward of {reward}, and rewards must be finite numbers")
         self.total_reward += reward
         self.actions.append(action)
         rules = self.rules

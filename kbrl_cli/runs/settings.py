@@ -1,11 +1,12 @@
 """Everything that determines a run, resolved and checked before anything is written."""
 
+import re
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
 
-from pydantic import Field, ValidationError
+from pydantic import AfterValidator, Field, ValidationError
 
 from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY, Count, combine, invalid_setting
 from kbrl_cli.envs.config import EnvConfig
@@ -19,6 +20,12 @@ if TYPE_CHECKING:
 
 Method = Literal["teach", "override", "mask", "explore", "none"]
 METHODS: tuple[str, ...] = get_args(Method)
+
+
+def _device(name: str) -> str:
+    if not re.fullmatch(r"auto|cpu|cuda(:\d+)?", name):
+        raise ValueError("should be auto, cpu, cuda or cuda:N")
+    return name
 
 
 class Knowledge(EnvConfig):
@@ -65,7 +72,7 @@ class RunSettings(Knowledge):
     final_episodes: Count
     goal: Annotated[float, Field(allow_inf_nan=False)] | None = None
     stop_at_goal: bool = False
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")] = "auto"
+    device: Annotated[str, AfterValidator(_device)] = "auto"
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     compile: bool = True
     tensorboard_log: str | None = None

@@ -14,7 +14,7 @@ from typing import Any
 from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from kbrl_cli.algos.optimiser import flushing_denormals
-from kbrl_cli.errors import RunError
+from kbrl_cli.errors import RunError, UserError
 from kbrl_cli.injection.task import Episode, Task
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.runs.checkpoint import damaged, read_checkpoint, write_checkpoint
@@ -94,7 +94,10 @@ class Training:
         learner, root = self.learner, self.settings.tensorboard_log
         if root is not None:
             folder = str(Path(root, run_name(self.settings)))
-            learner.set_logger(Logger(folder, [TensorBoardOutputFormat(folder)]))
+            try:
+                learner.set_logger(Logger(folder, [TensorBoardOutputFormat(folder)]))
+            except OSError as error:
+                raise UserError(f"cannot log for TensorBoard in {root}: {error.strerror}") from None
         learner.start_clock()
         return learner.logger
 

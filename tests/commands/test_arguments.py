@@ -78,6 +78,9 @@ def test_list_flags_take_several_values_and_leave_a_file_alone():
         ("train --env cartpole --seed -1", "'--seed': it should be at least 0"),
         ("train --env cartpole -n 1e12 --hyperparams buffer_size:1e12", "GiB of memory"),
         ("sweep --env cartpole -n 1e12 --hyperparams buffer_size:1e12", "GiB of memory"),
+        ("train --env cartpole --device gpu", "should be auto, cpu, cuda or cuda:N, not 'gpu'"),
+        ("train --env cartpole --no-compile --tensorboard-log /dev/null/x", "cannot log for TensorBoard"),
+        ("sweep --env cartpole --algo dqn ppo", "several values go between commas"),
         ("sweep", "no environment is named"),
         ("sweep absent.toml", "cannot read absent.toml"),
         (

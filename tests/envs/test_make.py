@@ -36,6 +36,10 @@ class OldStyle(Counter):
     def reset(self, *, seed=None, options=None):
         return [0]
 
+class OldStep(Counter):
+    def step(self, action):
+        return [1], 1.0, False, {}
+
 class WrongShape(Counter):
     observation_space = spaces.Box(0, 9, (3,))
 
@@ -156,7 +160,7 @@ def test_a_wrapper_in_rl_zoos_spelling():
         ({"env": "my env.py:Conuter"}, "did you mean `Counter`"),
         ({"env": "my env.py:OldStyle"}, r"reset must return \(observation, info\)"),
         ({"env": "my env.py:WrongShape"}, r"shape \(1,\), but its space says \(3,\)"),
-        ({"env": "my env.py:Broken"}, r"ZeroDivisionError: division by zero \(my env.py, line 31\)"),
+        ({"env": "my env.py:Broken"}, r"ZeroDivisionError: division by zero \(my env.py, line 35\)"),
         ({"env": "my env.py:NoSpaces"}, "must set `self.observation_space`"),
         ({"env": "my env.py:forgetful"}, "gives a NoneType, which is not a subclass of gymnasium.Env"),
         ({"env": "gone.py:Env"}, "no such file: gone.py"),
@@ -187,3 +191,14 @@ def test_environments_import_no_torch():
         "assert 'torch' not in sys.modules"
     )
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+def test_old_gyms_step_is_named(user_file):
+    env = make_env(EnvConfig(env="my env.py:OldStep"))
+    env.reset()
+    with pytest.raises(UserError, match=r"`step` must return \(observation, reward, terminated, truncated"):
+        env.step(5)
+
+
+def test_an_observation_is_named_in_any_letter_case():
+    assert resolve_env(EnvConfig(env="pong", obs="RAM")).obs == "ram"

@@ -7,6 +7,8 @@ import pytest
 
 from kbrl_cli import load_agent, train
 from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY
+from kbrl_cli.errors import RunError
+from kbrl_cli.injection.weaning import Weaning
 from kbrl_cli.runs.saved import evaluate_run
 from kbrl_cli.runs.settings import METHODS
 
@@ -107,6 +109,50 @@ def test_advice_that_is_withdrawn_in_warm_up_leaves_no_trace(make):
         learner.advance(step)
         taught |= not learner.optimiser.weights.equal(initial)
     assert taught and learner.optimiser.weights.equal(initial) and learner.target_weights.equal(initial)
+
+
+def test_inputs_are_scaled_again_after_a_lesson_is_undone(make):
+    learner = make("dqn", "cartpole", {"scale_inputs": True, "train_freq": 1})
+    learner.advance(40)
+    learner.input_range.settled = True
+    learner._unlearn()
+    learner.advance(41)
+    assert (learner.policy.q_net.features_extractor.factor != 1).all()
+
+
+def test_ppo_is_loosened_once_when_it_outgrows_weak_advice(make):
+    learner = make("ppo", "cartpole-v2", {"n_steps": 64}, steps=5000, rules="cartpole-v2-cloud.bc")
+    weights, distances = learner.optimiser.weights, []
+    initial = weights.clone()
+    for rollout in range(1, 9):
+        learner.guide.weaning.observe = lambda *_: None
+        learner.guide.weaning.outgrown = rollout >= 6
+        learner.advance(64 * rollout)
+        distances.append((weights - initial).norm().item())
+    assert distances[5] < 0.4 * distances[4] and distances[5] < distances[6] < distances[7]
+
+
+@pytest.mark.parametrize(("threshold", "returns"), [(1000, False), (200, True), (None, True)])
+def test_advice_returns_to_a_forgetful_agent_unless_it_is_weak(threshold, returns):
+    weaning = Weaning(threshold)
+
+    def play(own):
+        for _ in range(5):
+            weaning.observe(False, own, 10)
+            weaning.observe(True, 140, 10)
+        return weaning.strength
+
+    assert play(20) > 0.9 and not weaning.outgrown
+    assert play(140) == 0 and weaning.outgrown != returns
+    assert (play(20) > 0.9) == returns
+
+
+@pytest.mark.parametrize("prize", [math.nan, math.inf])
+def test_a_reward_that_is_no_number_is_named(make, prize):
+    task = make("dqn", "Locks", env_kwargs={"prize": str(prize)}).tasks[0]
+    with pytest.raises(RunError, match=f"gave a reward of {prize}"):
+        for key in (2, 0, 1):
+            task.step(key)
 
 
 @pytest.mark.parametrize("algo", ["dqn", "discrete-sac", "ppo"])

@@ -158,6 +158,18 @@ def test_ablation_switches_off_each_rule_but_no_definition(tmp_path):
     ]
 
 
+def test_ablation_counts_an_asp_block_as_one_rule(tmp_path):
+    rules = tmp_path / "block.bc"
+    rules.write_text("asp { advise(move(left)). }\nasp { unused. }")
+    assert [arm.without for arm in arms_of(rules=str(rules), ablate=True)][1:] == [
+        "line 1: asp { advise(move(left)). }"
+    ]
+
+
+def test_a_varied_count_is_labelled_as_a_whole_number():
+    assert [arm.variant for arm in arms_of(vary={"steps": [1e2, 2e2]})] == ["steps=100", "steps=200"]
+
+
 def test_more_seeds_find_the_same_default_folder():
     assert default_folder(arms_of(seeds="0-1")) == default_folder(arms_of(seeds="0-9"))
     assert default_folder(arms_of(steps=10)) != default_folder(arms_of(steps=20))

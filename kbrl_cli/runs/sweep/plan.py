@@ -7,6 +7,7 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import product
+from textwrap import shorten
 from typing import Any
 
 from kbrl_cli.envs.config import EnvConfig
@@ -18,6 +19,7 @@ from kbrl_cli.runs.sweep.experiment import AXES, MAX_RUNS, ArmGrid, Experiment, 
 
 DEFAULT_SEEDS = (0, 1, 2, 3, 4)
 MAX_ARMS = 2_000
+_LONGEST_LABEL = 160
 # A baseline does not use these, so one serves for all their values.
 _INJECTION_SETTINGS = ("p0", "decay", "decay_steps", "shield_mode")
 
@@ -139,6 +141,8 @@ def _named(points: list[_Point]) -> list[Arm]:
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and value >= 10:  # a count, written as 1e5
+        value = int(value)
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
 
 
@@ -196,7 +200,7 @@ def _distinct(arms: list[Arm]) -> list[Arm]:
 
 
 def _ablations(arms: list[Arm]) -> list[Arm]:
-    """Each arm that uses a rule file again, once without each of its advice, shield and cloud rules."""
+    """Each arm that uses a rule file again, once without each rule or `asp` block that advises or forbids."""
     ablations = []
     for arm in arms:
         if arm.settings.method == "none":
@@ -204,9 +208,9 @@ def _ablations(arms: list[Arm]) -> list[Arm]:
         with closing(make_env(arm.settings)) as env:
             rules = arm.settings.build_rules(env)
         for position, rule in enumerate(rules.statements if rules else ()):
-            if rule.kind in ("advice", "shield", "cloud"):
+            if rule.kind != "python" and (rule.advises or rule.forbids):
                 settings = arm.settings.model_copy(update={"without": [position]})
-                text = " ".join(rule.text.split())
+                text = shorten(rule.text, _LONGEST_LABEL, placeholder=" ...")
                 ablations.append(replace(arm, settings=settings, without=f"line {rule.line}: {text}"))
     if not ablations:
         raise UserError("--ablate has no advice or shield rule to switch off: give a file with --rules")
