@@ -10,7 +10,9 @@ from torch.nn.functional import one_hot
 from kbrl_cli.algos.build import build_learner
 from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY
 from kbrl_cli.algos.networks import ActorCritic
+from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column
+from kbrl_cli.algos.updates.teaching import shield_lesson
 
 REPLAYING = [algo for algo in ALGOS if algo not in ON_POLICY]
 NO_UPDATES = {"train_freq": 1000}
@@ -212,3 +214,12 @@ def test_an_update_keeps_to_the_device_of_the_weights(make, options, algo, view)
     learner.optimiser.step(1e-3)
     assert learner.optimiser.report.is_meta and not learner.optimiser.compiled
     assert all(parameter.is_meta for parameter in learner.policy.parameters())
+
+
+@pytest.mark.parametrize("are_values", [False, True])
+def test_a_shields_lesson_spares_allowed_values_and_does_not_sink_a_policys_logits(are_values):
+    outputs, rates = torch.zeros(1, 3, requires_grad=True), torch.ones(len(Rate))
+    shield_lesson(outputs, torch.tensor([[[1.0, 1, 0], [0, 0, 0]]]), rates, are_values).backward()
+    # The forbidden action has a third of the policy.
+    wanted = [0, 0, 1 / 3] if are_values else [-1 / 6, -1 / 6, 1 / 3]
+    assert outputs.grad[0].tolist() == pytest.approx(wanted)

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kbrl_cli.algos.updates.descent import Rate, call, chosen
-from kbrl_cli.algos.updates.teaching import teaching_loss
+from kbrl_cli.algos.updates.teaching import advice_lesson, shield_lesson
 from kbrl_cli.injection.behaviour import masked, restricted
 
 
@@ -50,8 +50,9 @@ def _with_teaching(loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, r
     """
     margin = rates[Rate.TEACH_MARGIN]
     slope = loss.detach() / (errors.detach().square().mean().sqrt() + 1e-8)
-    lesson = (slope + margin.clamp(max=1)) * margin * teaching_loss(values / margin, batch.masks, rates)
-    return rates[Rate.REINFORCE] * loss + lesson
+    logits = values / margin
+    lesson = advice_lesson(logits, batch.masks, rates) + shield_lesson(logits, batch.masks, rates, True)
+    return rates[Rate.REINFORCE] * loss + (slope + margin.clamp(max=1)) * margin * lesson
 
 
 @dataclass(frozen=True)
@@ -135,7 +136,9 @@ class SoftLoss:
         loss = critic_loss + actor_loss + (log_alpha * surplus).mean()
 
         pull = errors.detach().abs().mean() + alpha.sum() + rates[Rate.TEACH_MARGIN]
-        lesson = pull * teaching_loss(logits, batch.masks, rates)
+        lesson = pull * (
+            advice_lesson(logits, batch.masks, rates) + shield_lesson(logits, batch.masks, rates)
+        )
         statistics = torch.stack([critic_loss, actor_loss, alpha.sum()]).detach()
         return rates[Rate.REINFORCE] * loss + lesson, statistics
 

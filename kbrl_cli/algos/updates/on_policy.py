@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kbrl_cli.algos.updates.descent import Rate, call, chosen
-from kbrl_cli.algos.updates.teaching import teaching_loss
+from kbrl_cli.algos.updates.teaching import advice_lesson, shield_lesson
 from kbrl_cli.injection.behaviour import behaviour, shielded
 
 
@@ -79,7 +79,7 @@ class PolicyLoss:
         policy_loss, value_loss = -mean(gain), mean((returns - values).square())
         entropy_loss = mean((log_policy.exp() * log_policy).sum(-1))
         margin = rates[Rate.TEACH_MARGIN]
-        lesson = mean(advantages.abs()) * margin * teaching_loss(logits / margin, masks, rates)
+        lessons = margin * advice_lesson(logits / margin, masks, rates) + shield_lesson(logits, masks, rates)
         loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss
         statistics = torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()
-        return rates[Rate.REINFORCE] * loss + lesson, statistics
+        return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * lessons, statistics

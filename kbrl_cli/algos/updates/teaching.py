@@ -1,4 +1,8 @@
-"""The loss that teaches a network what the rules say."""
+"""The losses that teach a network what the rules say.
+
+`logits` is (batch, actions), and `masks` is (batch, 2, actions): allowed, then advised. A caller
+multiplies a lesson by the size of its own errors, which makes it free of the reward scale.
+"""
 
 import math
 
@@ -13,21 +17,22 @@ from kbrl_cli.injection.behaviour import masked
 ENOUGH = 0.9
 
 
-def teaching_loss(logits: Tensor, masks: Tensor, rates: Tensor) -> Tensor:
-    """−log Σ π[advised] where the rules advise, plus −log Σ π[allowed] for the unshielded policy.
-
-    `logits` is (batch, actions), and `masks` is (batch, 2, actions): allowed, then advised.
-    The caller multiplies this by the size of its own errors, which makes it free of the reward scale.
-    """
+def advice_lesson(logits: Tensor, masks: Tensor, rates: Tensor) -> Tensor:
+    """−log Σ π[advised] where the rules advise, with π the shielded policy."""
     allowed, advised = masks[:, 0], masks[:, 1]
-    # The shift only guards against overflow, so it needs no gradient.
-    shift = masked(logits, allowed).amax(-1, keepdim=True).detach()
-    odds = (logits - shift).clamp(max=30).exp()
-    allowed_odds = (odds * allowed).sum(-1)
+    log_advised = _log_odds(logits, advised) - _log_odds(logits, allowed)
+    shortfall = torch.where(advised.amax(-1) > 0, (math.log(ENOUGH) - log_advised).relu(), 0)
+    return rates[Rate.TEACH] * shortfall.mean()
 
-    log_advised = masked(logits - shift, advised).logsumexp(-1) - allowed_odds.log()
-    advice = torch.where(advised.amax(-1) > 0, (math.log(ENOUGH) - log_advised).relu(), 0)
-    # Forbidden actions are pushed down. The allowed ones are left to learning from rewards.
-    log_forbidden = masked(logits - shift, 1 - allowed).logsumexp(-1) - allowed_odds.detach().log()
-    shield = torch.nn.functional.softplus(log_forbidden)
-    return (rates[Rate.TEACH] * advice + rates[Rate.TEACH_SHIELD] * shield).mean()
+
+def shield_lesson(logits: Tensor, masks: Tensor, rates: Tensor, are_values: bool = False) -> Tensor:
+    """−log Σ π[allowed], with π the unshielded policy."""
+    allowed = _log_odds(logits, masks[:, 0])
+    # The values of allowed actions are left to learning from rewards. Nothing holds a policy's logits
+    # like that, so they would all sink for ever along with the forbidden ones.
+    lead = _log_odds(logits, 1 - masks[:, 0]) - (allowed.detach() if are_values else allowed)
+    return rates[Rate.TEACH_SHIELD] * torch.nn.functional.softplus(lead).mean()
+
+
+def _log_odds(logits: Tensor, mask: Tensor) -> Tensor:
+    return masked(logits, mask).logsumexp(-1)
