@@ -47,13 +47,29 @@ def eager(update: Update) -> Runner:
 
 
 def recorded(update: Update, tensors: Sequence[Tensor], tables: Collection[int]) -> Runner:
-    """The very operations of `update`, replayed without the work of differentiating it each time."""
+    """The very operations of `update`, replayed by TorchScript's interpreter, which needs no compiler."""
     from torch.fx.experimental.proxy_tensor import make_fx
 
     graph = make_fx(update)(*_blanks(tensors, tables))
     graph.graph.eliminate_dead_code()
     graph.recompile()
-    return eager(torch.inference_mode()(graph.forward))
+
+    def replay(*tensors: Tensor) -> Tensor:
+        graph(*tensors)
+        return tensors[0]  # a trace must give something back
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # that TorchScript gets no new features
+            script = torch.jit.trace(replay, _blanks(tensors, tables), check_trace=False)
+    except RuntimeError:  # It cannot trace a convolution's gradient, beside which Python costs little.
+        script = replay
+
+    def run(tensors: list[Tensor]) -> None:
+        # Its optimiser would fuse operations, with a compiler of its own and other rounding.
+        with torch.inference_mode(), torch.jit.optimized_execution(False):
+            script(*tensors)
+
+    return run
 
 
 def compiled(update: Update, tensors: Sequence[Tensor], tables: Collection[int], name: str) -> Runner | None:
