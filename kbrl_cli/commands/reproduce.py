@@ -43,7 +43,7 @@ def reproduce(
         return
 
     from kbrl_cli.reproduce.summary import summarise
-    from kbrl_cli.runs.folder import DEFAULT_ROOT
+    from kbrl_cli.runs.naming import DEFAULT_ROOT
     from kbrl_cli.runs.sweep.driver import machines
 
     # Whatever is wrong with the options should show now, and not after hours of other experiments.

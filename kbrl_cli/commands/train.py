@@ -40,7 +40,8 @@ def train(
     **options: Any,
 ) -> None:
     """Train one agent. The same command again resumes it."""
-    from kbrl_cli.runs.folder import SUMMARY, claim, default_folder
+    from kbrl_cli.runs.folder import SUMMARY, claim
+    from kbrl_cli.runs.naming import default_folder
     from kbrl_cli.runs.settings import resolve
 
     settings = resolve(env=env, algo=algo, rules=rules, method=method, seed=seed, **options)

@@ -4,7 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kbrl_cli.runs.folder import claim, default_folder
+from kbrl_cli.runs.folder import claim
+from kbrl_cli.runs.naming import default_folder
 from kbrl_cli.runs.run import Progress, execute
 from kbrl_cli.runs.settings import resolve
 

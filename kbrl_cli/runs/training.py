@@ -19,8 +19,8 @@ from kbrl_cli.injection.task import Episode, Task
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.runs.checkpoint import damaged, read_checkpoint, write_checkpoint
 from kbrl_cli.runs.evaluation import Scores, episode_seeds, evaluate, player_for
-from kbrl_cli.runs.folder import run_name
 from kbrl_cli.runs.models import BEST_MODEL, MODEL, make_learner, save_model
+from kbrl_cli.runs.naming import run_name
 from kbrl_cli.runs.records import Records
 from kbrl_cli.runs.run import Progress
 from kbrl_cli.runs.settings import RunSettings

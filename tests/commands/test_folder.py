@@ -2,7 +2,8 @@ import pytest
 
 from kbrl_cli.atomic import atomic_write
 from kbrl_cli.errors import UserError
-from kbrl_cli.runs.folder import claim, default_folder, read_settings
+from kbrl_cli.runs.folder import claim, read_settings
+from kbrl_cli.runs.naming import default_folder
 from kbrl_cli.runs.settings import resolve
 
 

@@ -11,21 +11,17 @@ from typing import Any, Protocol
 from kbrl_cli.errors import UserError
 from kbrl_cli.reports.results import write_results
 from kbrl_cli.runs.folder import (
-    DEFAULT_ROOT,
     FORMAT_VERSION,
     SUMMARY,
     contents,
     differences,
-    digest,
-    identity,
     locked,
     other_settings,
     read_versioned,
-    slug,
-    split_seeded_name,
     write_json,
 )
 from kbrl_cli.runs.memory import memory_needed
+from kbrl_cli.runs.naming import DEFAULT_ROOT, digest, identity, slug, split_seeded_name
 from kbrl_cli.runs.sweep.local import ThisMachine
 from kbrl_cli.runs.sweep.plan import Arm, Run, runs_of
 from kbrl_cli.runs.sweep.pool import Job

@@ -13,7 +13,7 @@ from typing import Any
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
-from kbrl_cli.runs.folder import arm_name, seeded_name
+from kbrl_cli.runs.naming import arm_name, seeded_name
 from kbrl_cli.runs.settings import RunSettings, resolve
 from kbrl_cli.runs.sweep.experiment import AXES, MAX_RUNS, ArmGrid, Experiment, Grid, nest
 
