@@ -10,7 +10,7 @@ from kbrl_cli.injection.schedule import Schedule
 from kbrl_cli.injection.steering import steer
 from kbrl_cli.injection.tally import Tally
 from kbrl_cli.injection.task import Task
-from kbrl_cli.injection.weaning import Weaning
+from kbrl_cli.injection.weaning import PICTURE_STEPS, Weaning
 from kbrl_cli.knowledge.decision import Decision
 
 
@@ -31,13 +31,14 @@ class Guide:
     ) -> None:
         """`task` is any one of the `n_envs` that are played."""
         self.method, self.replace = method, replace
-        self.tally, has_advice = Tally(), False
+        self.tally, self.weaning, has_advice = Tally(), Weaning(), False
         if task is not None and task.rules is not None:
             self.tally = Tally(task.rules, task.first_id)
+            pictures = len(task.encoder.space.shape) == 3
+            self.weaning = Weaning(reward_threshold(task.env), PICTURE_STEPS * pictures)
             has_advice = task.rules.has_advice
         self.schedule = schedule or Schedule()
         self.random = Random(seed)
-        self.weaning = Weaning(reward_threshold(task.env) if task else None)
         self.teaches = method == "teach"
         self.weans = self.teaches and has_advice
         self.advised_steps = 0

@@ -9,6 +9,8 @@ RANDOM_EPISODES = 3  # the agent's first episodes, which stand for a random poli
 CAUGHT_UP = 0.8  # the share of the advice's lead that the agent must make up to be on its own
 PATIENCE = 10_000  # steps of advice that halve its strength, unless they set the agent a record
 FAINT = 0.1  # weaker advice is withdrawn, since even a faint lesson holds a network to the rules
+# A network is slow to find things in pictures, and its returns seem to catch up long before it has.
+PICTURE_STEPS = 40_000
 WEAK = 0.25  # advice is weak if it gets less than this share of the way to the environment's threshold
 
 
@@ -25,12 +27,13 @@ class Weaning:
 
     STATE = (
         *("strength", "outgrown", "_own", "_advised", "_floor"),
-        *("_best", "_stalled", "_started", "_credit", "_owed"),
+        *("_best", "_stalled", "_started", "_credit", "_owed", "_least_steps"),
     )
 
-    def __init__(self, threshold: float | None = None) -> None:
-        """`threshold` is the return at which the environment counts as solved, if it states one."""
-        self._threshold = threshold
+    def __init__(self, threshold: float | None = None, least_steps: int = 0) -> None:
+        """`threshold` is the return at which the environment counts as solved, if it states one.
+        For `least_steps`, advice keeps its full strength unless it does worse than the floor."""
+        self._threshold, self._least_steps = threshold, least_steps
         self.strength, self.outgrown = 1.0, False
         self._own: deque[float] = deque(maxlen=WINDOW)
         self._advised: deque[float] = deque(maxlen=WINDOW)
@@ -54,17 +57,22 @@ class Weaning:
         """Take in a finished episode."""
         # Where advice makes episodes short, it is owed more of them, to have its share of the steps.
         self._owed = max(-length, self._owed + length * (self.strength / 2 - advised))
+        self._least_steps = max(0, self._least_steps - length)
         (self._advised if advised else self._own).append(total_reward)
         if not self._own:
             return
         own = fmean(self._own)
         if len(self._own) <= RANDOM_EPISODES:
             self._floor = own
-        if self.strength > 0 and own <= self._best:
+        if self.strength > 0 and own <= self._best and not self._least_steps:
             self._stalled += length
         self._best = max(self._best, own)
-        if min(len(self._own), len(self._advised)) >= FIRST_VERDICT:
-            advised_return = fmean(self._advised)
+        if min(len(self._own), len(self._advised)) < FIRST_VERDICT:
+            return
+        advised_return = fmean(self._advised)
+        if self._least_steps:
+            self.strength = float(advised_return >= self._floor)
+        else:
             strength = self._gap(own, advised_return) * 0.5 ** (self._stalled / PATIENCE)
             self.outgrown = self._is_weak(advised_return) and (self.outgrown or strength < FAINT)
             self.strength = 0.0 if self.outgrown or strength < FAINT else strength

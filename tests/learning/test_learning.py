@@ -147,6 +147,16 @@ def test_advice_returns_to_a_forgetful_agent_unless_it_is_weak(threshold, return
     assert (play(20) > 0.9) == returns
 
 
+@pytest.mark.parametrize(("advised", "early"), [(100, 1), (5, 0)])
+def test_advice_is_held_for_its_least_steps_unless_it_is_harmful(advised, early):
+    weaning, strengths = Weaning(least_steps=390), []
+    for own in [10] * 3 + [100] * 17:
+        weaning.observe(False, own, 10)
+        weaning.observe(True, advised, 10)
+        strengths.append(weaning.strength)
+    assert strengths[1:] == [early] * 18 + [0]
+
+
 @pytest.mark.parametrize("prize", [math.nan, math.inf])
 def test_a_reward_that_is_no_number_is_named(make, prize):
     task = make("dqn", "Locks", env_kwargs={"prize": str(prize)}).tasks[0]
