@@ -20,15 +20,13 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
+from kbrl_cli.algos import layouts
 from kbrl_cli.injection import behaviour
 
 log = logging.getLogger("kbrl")
 
 Update = Callable[..., None]
 Runner = Callable[[list[Tensor]], Any]
-
-# Below this many multiplications, a call into BLAS costs more than the product itself.
-SMALL_PRODUCT = 40_000
 
 _OPTIONS = {
     "aot_inductor.allow_stack_allocation": True,  # else allocating takes a third of a small update
@@ -140,13 +138,11 @@ def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Col
     from torch.fx.experimental.proxy_tensor import make_fx
 
     examples = _blanks(tensors, tables)
-    aten = torch.ops.aten
-    products: dict[Any, Callable[..., Any]] = {aten.mm.default: _small_mm, aten.addmm.default: _small_addmm}
     rows = tuple({0: torch.export.Dim.DYNAMIC} if i in tables else None for i in range(len(examples)))
     with warnings.catch_warnings(), tempfile.TemporaryDirectory(dir=package.parent) as scratch:
         warnings.simplefilter("ignore")  # PyTorch's notices about its own internals
         # Export cannot see through torch.func.grad, but takes the graph that make_fx records.
-        graph = make_fx(update, decomposition_table=products)(*examples)
+        graph = make_fx(update, decomposition_table=layouts.REWRITES)(*examples)
         program = torch.export.export(_Traced(graph), (examples,), dynamic_shapes=(rows,))
         built = str(Path(scratch, package.name))
         aoti_compile_and_package(program, package_path=built, inductor_configs=dict(_OPTIONS))
@@ -171,32 +167,6 @@ class _Traced(torch.nn.Module):
         return ()
 
 
-def _small_mm(left: Tensor, right: Tensor) -> Any:
-    """A product as a sum, laid out so that a long axis is contiguous: only that one is vectorised."""
-    (rows, inner), columns = left.shape, right.shape[1]
-    if rows * inner * columns > SMALL_PRODUCT:
-        return NotImplemented
-    if left.stride(0) == 1 and rows > columns:
-        return _row_major(_summed_product(right.T, left.T)).T
-    return _summed_product(left, _row_major(right) if right.stride(1) != 1 and columns > inner else right)
-
-
-def _summed_product(left: Tensor, right: Tensor) -> Tensor:
-    return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
-
-
-def _row_major(matrix: Tensor) -> Tensor:
-    """Inductor would see through `contiguous` alone, and read the old layout."""
-    from torch._inductor.inductor_prims import force_stride_order
-
-    return force_stride_order(matrix.contiguous(), (matrix.shape[1], 1))
-
-
-def _small_addmm(bias: Tensor, left: Tensor, right: Tensor) -> Any:
-    product = _small_mm(left, right)
-    return NotImplemented if product is NotImplemented else bias + product
-
-
 def _cache_folder() -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("KBRL_CACHE_DIR") or base / "kbrl")
@@ -206,7 +176,7 @@ def _cache_folder() -> Path:
 def _platform() -> str:
     """Our formulas, torch and the processor: native code is built for this one's instructions."""
     here = Path(__file__)
-    formulas = [here, here.with_name("networks.py"), here.with_name("convolution.py")]
+    formulas = [here, *(here.with_name(f"{name}.py") for name in ("layouts", "networks", "convolution"))]
     formulas += [*sorted(here.with_name("updates").glob("*.py")), Path(inspect.getfile(behaviour))]
     code = hashlib.sha256(b"".join(path.read_bytes() for path in formulas)).hexdigest()
     features = sorted(torch.cpu.get_capabilities().items())

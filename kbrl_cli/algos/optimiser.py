@@ -63,6 +63,9 @@ class Optimiser:
         # names, as an actor-critic's feature extractor does.
         self.objective = objective = deepcopy(objective)
         self._initial = self.weights.clone()
+        # Once glibc has freed so large a block, it keeps an update's memory for the next one. Else
+        # asking the system for it again takes a fifth of the time with pictures.
+        np.empty(30 << 20, np.uint8)
         self.report = self.weights.new_zeros(len(objective.statistics))
         self._tensors = [self.weights, self.first, self.second, self.report, torch.from_numpy(self._rates)]
         self._tensors += inputs

@@ -1,13 +1,14 @@
-"""Compiled updates and their cache. Only two are built, as each takes many seconds."""
+"""Compiled updates and their cache. Only a few are built, as each takes many seconds."""
 
 import os
 import shutil
 import zipfile
+from itertools import pairwise, product
 
 import pytest
 import torch
 
-from kbrl_cli.algos import kernel
+from kbrl_cli.algos import kernel, layouts
 
 needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="no C++ compiler")
 NO_COMPILER = "No C++ compiler was found, so the update runs uncompiled, which is slower."
@@ -43,6 +44,27 @@ def test_compiled_ppo_equals_eager(trained, cache):
     for hyperparams in ({}, {"n_steps": 12, "n_envs": 2, "clip_range": 0.01, "ent_coef": 0.1}):
         assert_close(trained("ppo", True, **hyperparams), trained("ppo", False, **hyperparams))
     assert len(list(cache.glob("*.pt2"))) == 1
+
+
+@needs_compiler
+def test_compiled_dqn_equals_eager_on_stacked_frames(make):
+    settings = {"cnn": "small", "batch_size": 4, "learning_rate": 1e-5}
+    learners = [make("dqn", "breakout", settings, obs="pixels", compile=each) for each in (True, False)]
+    initial = learners[0].optimiser.weights.clone()
+    for learner in learners:
+        learner.advance(72)
+    compiled, eager = (learner.optimiser for learner in learners)
+    assert_close(compiled, eager)
+    assert (compiled.weights - eager.weights).norm() < 0.01 * (eager.weights - initial).norm()
+
+
+@pytest.mark.parametrize("shape", [(8, 4, 16), (16, 8, 4), (4, 16, 2), (1, 3, 1)])
+@pytest.mark.parametrize("transposed", list(product([False, True], repeat=2)))
+def test_a_rewritten_product_is_the_product(shape, transposed):
+    random = torch.Generator().manual_seed(0)
+    left, right = (torch.rand(size, generator=random) for size in pairwise(shape))
+    left, right = (m.T.contiguous().T if t else m for m, t in zip((left, right), transposed, strict=True))
+    torch.testing.assert_close(layouts.REWRITES[torch.ops.aten.mm.default](left, right), left @ right)
 
 
 @needs_compiler
