@@ -24,9 +24,6 @@ from kbrl_cli.seeding import Stream, derive
 # How heavily the rules are taught, against a loss of the size of the learner's own.
 ADVICE_WEIGHT = 2.0
 SHIELD_WEIGHT = 1.0
-# The difference in a network's outputs that is taught as one logit: in largest rewards if they are values.
-# So small a lead settles the greedy choice, and leaves a policy free to explore.
-MARGIN = 0.1
 
 
 class Learner(BaseAlgorithm):
@@ -114,7 +111,6 @@ class Learner(BaseAlgorithm):
         self._total_timesteps = total_timesteps
         self._bind()
         self.optimiser.rates[Rate.TEACH_SHIELD] = SHIELD_WEIGHT * self.guide.teaches
-        self.optimiser.rates[Rate.TEACH_MARGIN] = MARGIN
 
     def start_clock(self) -> None:
         """Begin the span over which `dump_logs` measures speed."""

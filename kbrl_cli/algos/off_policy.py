@@ -15,7 +15,6 @@ from torch import nn
 
 from kbrl_cli.algos.acting import forward_of
 from kbrl_cli.algos.interface import Algorithm
-from kbrl_cli.algos.learner import MARGIN
 from kbrl_cli.algos.networks import DuelingPolicy, SoftPolicy
 from kbrl_cli.algos.optimiser import Optimiser, flatten
 from kbrl_cli.algos.replay import Replay
@@ -26,6 +25,7 @@ from kbrl_cli.injection.task import Task
 
 FIRST_LESSON = 32  # transitions that are enough to start teaching the rules during warm-up
 RESCALE_EVERY = 50  # updates
+MARGIN = 0.1  # the difference in value that is taught as one logit, in largest rewards
 
 
 class Replaying(Algorithm, OffPolicyAlgorithm):

@@ -19,7 +19,7 @@ from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
 from kbrl_cli.injection.task import Task
 
 REHEARSALS = 0.25  # extra updates for each step played, while advice is at full strength
-KEPT = 0.2  # the share of its learning that a network keeps once it has outgrown weak advice
+KEPT = 0.1  # the share of its learning that a network keeps once it has outgrown weak advice
 
 
 class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):

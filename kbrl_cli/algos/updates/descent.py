@@ -26,7 +26,7 @@ class Rate(IntEnum):
     VALUE = 11
     CLIP = 12
     CLIP_VALUE = 13
-    TEACH_MARGIN = 14  # the difference in a network's outputs that is taught as one logit
+    TEACH_MARGIN = 14  # the difference in value that is taught as one logit
 
 
 class Objective(Protocol):

@@ -78,8 +78,7 @@ class PolicyLoss:
 
         policy_loss, value_loss = -mean(gain), mean((returns - values).square())
         entropy_loss = mean((log_policy.exp() * log_policy).sum(-1))
-        margin = rates[Rate.TEACH_MARGIN]
-        lessons = margin * advice_lesson(logits / margin, masks, rates) + shield_lesson(logits, masks, rates)
+        lessons = advice_lesson(logits, masks, rates) + shield_lesson(logits, masks, rates)
         loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss
         statistics = torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()
         return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * lessons, statistics
