@@ -11,6 +11,10 @@ from kbrl_cli.algos.updates.descent import Rate, call, chosen
 from kbrl_cli.algos.updates.teaching import advice_lesson, shield_lesson
 from kbrl_cli.injection.behaviour import behaviour, shielded
 
+# Advice is taught as a lead of about this many logits for each rival action, up to 1. A small lead settles
+# the greedy choice and leaves the policy free to explore, but among many rivals it is lost in the noise.
+LEAD = 0.1
+
 
 class Column(IntEnum):
     """What a rollout keeps of each step, beside its observation and masks."""
@@ -78,7 +82,8 @@ class PolicyLoss:
 
         policy_loss, value_loss = -mean(gain), mean((returns - values).square())
         entropy_loss = mean((log_policy.exp() * log_policy).sum(-1))
-        lessons = advice_lesson(logits, masks, rates) + shield_lesson(logits, masks, rates)
+        margin = min(1.0, LEAD * max(1, logits.shape[1] - 1))
+        lessons = margin * advice_lesson(logits / margin, masks, rates) + shield_lesson(logits, masks, rates)
         loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss
         statistics = torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()
         return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * lessons, statistics
