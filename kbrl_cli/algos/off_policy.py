@@ -162,7 +162,7 @@ class DQN(EpsilonGreedy, sb3.DQN):
         super().__init__(*args, **kwargs)
 
     def _objective(self, network: nn.Module, mask_target: bool) -> Objective:
-        return QLoss(network, mask_target, self.double, self.loss == "mse")
+        return QLoss(network, mask_target, self.guide.teaches, self.double, self.loss == "mse")
 
 
 class DoubleDQN(DQN):
@@ -188,7 +188,7 @@ class QRDQN(EpsilonGreedy, sb3_contrib.QRDQN):
         self.scores = lambda obs: quantiles(obs).reshape(len(obs), count, -1).sum(1) / count
 
     def _objective(self, network: nn.Module, mask_target: bool) -> Objective:
-        return QuantileLoss(network, mask_target)
+        return QuantileLoss(network, mask_target, self.guide.teaches)
 
 
 class DiscreteSAC(Replaying, sb3.DQN):
@@ -212,7 +212,7 @@ class DiscreteSAC(Replaying, sb3.DQN):
         super()._setup_scores(network.actor)
 
     def _objective(self, network: nn.Module, mask_target: bool) -> Objective:
-        return SoftLoss(network, mask_target)
+        return SoftLoss(network, mask_target, self.guide.teaches)
 
     def _prefer(self) -> None:
         if self.num_timesteps < self.learning_starts:

@@ -52,6 +52,7 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
             self.normalize_advantage,
             guide.replace,
             guide.method == "mask",
+            guide.teaches,
         )
         tables = [rollout.obs, rollout.masks, rollout.steps]
         inputs = [torch.from_numpy(array) for array in (self.picks, *tables)]

@@ -16,11 +16,8 @@ def best(preferences: Sequence[float], options: Sequence[int]) -> int:
     return max(options, key=preferences.__getitem__)
 
 
-def confine(action: int, options: Sequence[int], preferences: Sequence[float] | None, random: Random) -> int:
-    """`action` if it is among `options`. Else the best of them (masking) or, with no preferences,
-    a uniform draw from them (overriding)."""
-    if action in options:
-        return action
+def _choose(options: Sequence[int], preferences: Sequence[float] | None, random: Random) -> int:
+    """The best of `options` (masking) or, with no preferences, a uniform draw from them (overriding)."""
     return random.choice(options) if preferences is None else best(preferences, options)
 
 
@@ -36,7 +33,8 @@ def steer(
 
     Each of the two masks if it is given the agent's preferences, and overrides if not.
     """
-    action = confine(action, decision.allowed_indices, shield_preferences, random)
-    if advise and decision.advised_indices:
-        action = confine(action, decision.advised_indices, advice_preferences, random)
+    if action not in decision.allowed_indices:
+        action = _choose(decision.allowed_indices, shield_preferences, random)
+    if advise and decision.advised_indices and action not in decision.advised_indices:
+        action = _choose(decision.advised_indices, advice_preferences, random)
     return action

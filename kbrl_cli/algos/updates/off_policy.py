@@ -61,6 +61,7 @@ class QLoss:
 
     network: nn.Module
     mask_target: bool
+    teaches: bool
     double: bool
     squared: bool
     statistics: ClassVar = ("train/loss",)
@@ -75,7 +76,8 @@ class QLoss:
         values = call(self.network, weights, batch.obs)
         errors = chosen(values, batch.actions) - (batch.returns + batch.discounts * next_value)
         loss = (errors.square() if self.squared else _huber(errors)).mean()
-        return _with_teaching(loss, errors, values, batch, rates), loss.detach().reshape(1)
+        total = _with_teaching(loss, errors, values, batch, rates) if self.teaches else loss
+        return total, loss.detach().reshape(1)
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,7 @@ class QuantileLoss:
 
     network: nn.Module
     mask_target: bool
+    teaches: bool
     statistics: ClassVar = ("train/loss",)
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -101,7 +104,8 @@ class QuantileLoss:
         pairs = targets.unsqueeze(1) - current.unsqueeze(2)
         loss = (torch.where(pairs < 0, 1 - levels, levels) * _huber(pairs)).sum(1).mean()
         errors = (targets - current).mean(1)
-        return _with_teaching(loss, errors, quantiles.mean(1), batch, rates), loss.detach().reshape(1)
+        total = _with_teaching(loss, errors, quantiles.mean(1), batch, rates) if self.teaches else loss
+        return total, loss.detach().reshape(1)
 
 
 @dataclass(frozen=True)
@@ -111,6 +115,7 @@ class SoftLoss:
 
     network: nn.Module
     mask_target: bool
+    teaches: bool
     statistics: ClassVar = ("train/critic_loss", "train/actor_loss", "train/ent_coef")
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -134,12 +139,14 @@ class SoftLoss:
         # The target is a share of what each state permits; above that, α would grow for ever.
         surplus = -(policy * log_policy).sum(-1).detach() - rates[Rate.ENTROPY] * allowed.sum(-1).log()
         loss = critic_loss + actor_loss + (log_alpha * surplus).mean()
+        statistics = torch.stack([critic_loss, actor_loss, alpha.sum()]).detach()
+        if not self.teaches:
+            return loss, statistics
 
         pull = errors.detach().abs().mean() + alpha.sum() + rates[Rate.TEACH_MARGIN]
         lesson = pull * (
             advice_lesson(logits, batch.masks, rates) + shield_lesson(logits, batch.masks, rates)
         )
-        statistics = torch.stack([critic_loss, actor_loss, alpha.sum()]).detach()
         return rates[Rate.REINFORCE] * loss + lesson, statistics
 
 

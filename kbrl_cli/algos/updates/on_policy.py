@@ -38,6 +38,7 @@ class PolicyLoss:
     normalize_advantage: bool
     replace: bool
     mask_advice: bool
+    teaches: bool
     statistics: ClassVar = (
         "train/policy_gradient_loss",
         "train/value_loss",
@@ -82,8 +83,11 @@ class PolicyLoss:
 
         policy_loss, value_loss = -mean(gain), mean((returns - values).square())
         entropy_loss = mean((log_policy.exp() * log_policy).sum(-1))
-        margin = min(1.0, LEAD * max(1, logits.shape[1] - 1))
-        lessons = margin * advice_lesson(logits / margin, masks, rates) + shield_lesson(logits, masks, rates)
         loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss
         statistics = torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()
+        if not self.teaches:
+            return loss, statistics
+
+        margin = min(1.0, LEAD * max(1, logits.shape[1] - 1))
+        lessons = margin * advice_lesson(logits / margin, masks, rates) + shield_lesson(logits, masks, rates)
         return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * lessons, statistics
