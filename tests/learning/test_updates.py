@@ -218,8 +218,8 @@ def test_an_update_keeps_to_the_device_of_the_weights(make, options, algo, view)
 
 @pytest.mark.parametrize("are_values", [False, True])
 def test_a_shields_lesson_spares_allowed_values_and_does_not_sink_a_policys_logits(are_values):
-    outputs, rates = torch.zeros(1, 3, requires_grad=True), torch.ones(len(Rate))
+    outputs, rates = torch.tensor([[3.0, 1, 2]]).log().requires_grad_(), torch.ones(len(Rate))
     shield_lesson(outputs, torch.tensor([[[1.0, 1, 0], [0, 0, 0]]]), rates, are_values).backward()
-    # The forbidden action has a third of the policy.
+    # The forbidden action has a third of the policy, and the allowed ones must keep their odds.
     wanted = [0, 0, 1 / 3] if are_values else [-1 / 6, -1 / 6, 1 / 3]
     assert outputs.grad[0].tolist() == pytest.approx(wanted)

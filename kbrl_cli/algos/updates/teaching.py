@@ -27,10 +27,13 @@ def advice_lesson(logits: Tensor, masks: Tensor, rates: Tensor) -> Tensor:
 
 def shield_lesson(logits: Tensor, masks: Tensor, rates: Tensor, are_values: bool = False) -> Tensor:
     """−log Σ π[allowed], with π the unshielded policy."""
-    allowed = _log_odds(logits, masks[:, 0])
-    # The values of allowed actions are left to learning from rewards. Nothing holds a policy's logits
-    # like that, so they would all sink for ever along with the forbidden ones.
-    lead = _log_odds(logits, 1 - masks[:, 0]) - (allowed.detach() if are_values else allowed)
+    allowed = masks[:, 0]
+    # The choice among allowed actions is left to learning from rewards, which also holds their values.
+    lead = _log_odds(logits, 1 - allowed) - _log_odds(logits, allowed).detach()
+    if not are_values:
+        # Nothing holds logits, which would all sink for ever. So the allowed ones are raised, all alike.
+        level = (logits * allowed).sum(-1) / allowed.sum(-1)
+        lead = lead - (level - level.detach())
     return rates[Rate.TEACH_SHIELD] * torch.nn.functional.softplus(lead).mean()
 
 
