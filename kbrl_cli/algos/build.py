@@ -39,7 +39,7 @@ def build_learner(
     }
     if "n_quantiles" in options:
         policy["n_quantiles"] = options.pop("n_quantiles")
-    images = len(tasks[0].encoder.space.shape) == 3
+    images = tasks[0].encoder.is_picture
     if options.pop("scale_inputs") and not images:
         policy["features_extractor_class"] = ScaledInputs
     cnn = options.pop("cnn")

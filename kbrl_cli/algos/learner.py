@@ -110,7 +110,7 @@ class Learner(BaseAlgorithm):
         """Get ready to `advance`, with schedules that span `total_timesteps`."""
         self._total_timesteps = total_timesteps
         self._bind()
-        self.optimiser.rates[Rate.TEACH_SHIELD] = SHIELD_WEIGHT * self.guide.teaches
+        self.optimiser.rates[Rate.TEACH_SHIELD] = SHIELD_WEIGHT
 
     def start_clock(self) -> None:
         """Begin the span over which `dump_logs` measures speed."""

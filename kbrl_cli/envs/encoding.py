@@ -59,6 +59,10 @@ class Encoder:
             and self._image is None
         )
 
+    @property
+    def is_picture(self) -> bool:
+        return self._image is not None
+
     def encode(self, obs: Any, memory: np.ndarray | None = None) -> np.ndarray:
         if self._is_vector:
             return np.asarray(obs, np.float32)

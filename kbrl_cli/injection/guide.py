@@ -34,8 +34,7 @@ class Guide:
         self.tally, self.weaning, has_advice = Tally(), Weaning(), False
         if task is not None and task.rules is not None:
             self.tally = Tally(task.rules, task.first_id)
-            pictures = len(task.encoder.space.shape) == 3
-            self.weaning = Weaning(reward_threshold(task.env), PICTURE_STEPS * pictures)
+            self.weaning = Weaning(reward_threshold(task.env), PICTURE_STEPS * task.encoder.is_picture)
             has_advice = task.rules.has_advice
         self.schedule = schedule or Schedule()
         self.random = Random(seed)
