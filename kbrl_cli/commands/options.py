@@ -59,6 +59,8 @@ Out = Annotated[
     Path | None,
     typer.Option("--out", metavar="FOLDER", help="Where to write. By default, a folder in ./kbrl-runs."),
 ]
+Jobs = Annotated[int | None, whole("--jobs", "-j", help="Runs at once; by default one a core.")]
+Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")]
 RunFolder = Annotated[Path | None, typer.Argument(metavar="[RUN_FOLDER]", help="A finished run.")]
 Mode = Annotated[
     str | None,

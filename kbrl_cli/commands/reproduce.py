@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from kbrl_cli.commands import output
-from kbrl_cli.commands.options import Json, comma_list, whole
+from kbrl_cli.commands.options import Jobs, Json, Scheduler, comma_list
 from kbrl_cli.commands.progress import progress
 from kbrl_cli.commands.sweep import run_with_progress
 from kbrl_cli.errors import RunError
@@ -26,8 +26,8 @@ def reproduce(
     ] = "default",
     quick: Annotated[bool, typer.Option("--quick", help="A smoke run, with no verdicts.")] = False,
     seeds: Annotated[str | None, typer.Option(metavar="0-9,", help="In place of the experiment's.")] = None,
-    jobs: Annotated[int | None, whole("--jobs", "-j", help="Runs at once; by default one a core.")] = None,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     out: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Holds a folder for each; by default kbrl-runs/reproduce."),

@@ -1,8 +1,7 @@
 """`kbrl sweep`."""
 
 import os
-from contextlib import suppress
-from functools import cache
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -14,12 +13,13 @@ from kbrl_cli.commands.options import (
     ENV_OPTIONS,
     PYTHON_RULE_OPTIONS,
     TRAINING_OPTIONS,
+    Jobs,
     Json,
     Out,
+    Scheduler,
     comma_list,
     several,
     takes,
-    whole,
 )
 from kbrl_cli.commands.progress import progress
 from kbrl_cli.errors import RunError, UserError
@@ -47,8 +47,8 @@ def sweep(
         list[str] | None, typer.Option(metavar="KEY:A,B ...", help="Settings to sweep: gamma:0.9,0.99.")
     ] = None,
     ablate: Annotated[bool, typer.Option("--ablate", help="Also run without each rule in turn.")] = False,
-    jobs: Annotated[int | None, whole("--jobs", "-j", help="Runs at once; by default one a core.")] = None,
-    scheduler: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on a Dask cluster.")] = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="List the runs, and start none.")] = False,
     out: Out = None,
     as_json: Json = False,
@@ -78,21 +78,12 @@ def sweep(
 
 
 def run_with_progress(arms: "list[Arm]", folder: Path, jobs: int | None, scheduler: str | None) -> "Outcome":
-    from kbrl_cli.reproduce.origin import record_origin
     from kbrl_cli.runs.sweep.driver import machines, run_sweep
+    from kbrl_cli.runs.sweep.origin import record_origin
 
-    # At the first sign of work: the folder is ours by then, and a sweep that only skips made nothing.
-    @cache
-    def record_once() -> None:
-        with suppress(OSError):  # A full disk is for the runs to report.
-            record_origin(folder, jobs, scheduler)
-
-    def on_progress(now: "SweepProgress") -> None:
-        record_once()
-        show(now.share, _status(now))
-
+    record = partial(record_origin, folder, jobs, scheduler)
     with machines(jobs, scheduler) as where, progress(folder) as show:
-        return run_sweep(arms, folder, where, on_progress)
+        return run_sweep(arms, folder, where, lambda now: show(now.share, _status(now)), record)
 
 
 def _split(given: str | list[str]) -> list[str]:

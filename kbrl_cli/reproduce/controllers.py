@@ -9,11 +9,11 @@ from pydantic import BaseModel
 from kbrl_cli.reading import read_json, reading
 from kbrl_cli.reports.tables import MISSING
 from kbrl_cli.reproduce.findings import Findings, mean_text, runs_in
-from kbrl_cli.reproduce.origin import ORIGIN, record_origin
 from kbrl_cli.reproduce.study import Study
 from kbrl_cli.runs.evaluation import evaluate_rules
 from kbrl_cli.runs.folder import locked, other_settings, write_json
 from kbrl_cli.runs.naming import digest, seeded_name
+from kbrl_cli.runs.sweep.origin import ORIGIN, record_origin
 from kbrl_cli.runs.sweep.plan import Arm, runs_of
 
 _GROUP = "alone"

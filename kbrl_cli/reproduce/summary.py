@@ -17,12 +17,12 @@ from kbrl_cli.reproduce.controllers import controllers
 from kbrl_cli.reproduce.episodes import episodes
 from kbrl_cli.reproduce.findings import Findings, estimate_text
 from kbrl_cli.reproduce.methods import methods
-from kbrl_cli.reproduce.origin import ORIGIN, read_origins
 from kbrl_cli.reproduce.pairs import evaluations, training
 from kbrl_cli.reproduce.study import Study
 from kbrl_cli.reproduce.timing import timing
 from kbrl_cli.runs.folder import locked
 from kbrl_cli.runs.sweep.driver import MANIFEST
+from kbrl_cli.runs.sweep.origin import ORIGIN, read_origins
 
 SUMMARY, PLOT = "summary", "plot.png"
 SMOKE_RUN = (

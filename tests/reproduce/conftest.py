@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from kbrl_cli.commands.app import app
 from kbrl_cli.reports.results import write_results
-from kbrl_cli.reproduce.origin import record_origin
+from kbrl_cli.runs.sweep.origin import record_origin
 from kbrl_cli.runs.sweep.plan import runs_of
 
 ROOT = Path(__file__).parents[2]

@@ -84,8 +84,12 @@ def run_sweep(
     folder: Path,
     where: Machines,
     on_progress: Callable[[SweepProgress], None] | None = None,
+    on_start: Callable[[], None] | None = None,
 ) -> Outcome:
-    """Make the runs that `folder` lacks. One that fails is recorded, and tried again the next time."""
+    """Make the runs that `folder` lacks. One that fails is recorded, and tried again the next time.
+
+    `on_start` is called with the folder's lock held, unless every run is done already.
+    """
     runs = runs_of(arms)
     unfinished = [run for run in runs if not is_done(folder, run)]
     needs = {arm.name: memory_needed(arm.settings) for arm in arms}
@@ -100,6 +104,9 @@ def run_sweep(
         listed = _with_earlier_seeds(folder, arms)
         jobs = [Job(run.name, run.settings.model_dump(mode="json"), sys.argv) for run in unfinished]
         due = _save(folder, listed, tracker)
+        if jobs and on_start:
+            with suppress(OSError):  # A full disk is for the runs to report.
+                on_start()
         try:
             with closing(where.run(jobs, folder, tracker.hear)) as endings:
                 for name, error in endings:
