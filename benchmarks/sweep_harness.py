@@ -24,7 +24,9 @@ PATIENCE_SECONDS = 300
 WORKER_MODULE = "kbrl_cli.runs.sweep.worker"
 
 
-def start(arguments: Sequence[object], cwd: Path | None = None) -> psutil.Popen:
+def start(
+    arguments: Sequence[object], cwd: Path | None = None, checkpoint_seconds: float = 0.1
+) -> psutil.Popen:
     """`kbrl sweep`, leading a process group as in a terminal, and with frequent checkpoints."""
     return psutil.Popen(
         [sys.executable, "-m", "kbrl_cli", "sweep", *map(str, arguments)],
@@ -32,7 +34,7 @@ def start(arguments: Sequence[object], cwd: Path | None = None) -> psutil.Popen:
         stderr=subprocess.STDOUT,
         text=True,
         cwd=cwd,
-        env=os.environ | {"KBRL_CHECKPOINT_SECONDS": "0.1"},
+        env=os.environ | {"KBRL_CHECKPOINT_SECONDS": str(checkpoint_seconds)},
         start_new_session=True,
     )
 

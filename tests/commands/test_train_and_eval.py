@@ -143,7 +143,7 @@ def test_on_a_terminal_there_is_a_bar_and_sigterm_leaves_a_checkpoint(tmp_path):
     line = "train --env cartpole --rules cartpole.bc --method override --no-compile --eval-freq 200 --out run"
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
-    command = [sys.executable, "-m", "kbrl_cli", *line.split()]
+    command = [sys.executable, "-m", "kbrl_cli", *line.split(), "-n", "1000000"]
     with subprocess.Popen(command, cwd=tmp_path, stderr=theirs, env=environment) as train:
         os.close(theirs)
         screen = b""

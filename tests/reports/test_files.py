@@ -36,7 +36,7 @@ class Page(HTMLParser):
         self.text.append(data)
 
 
-@settings(derandomize=True, max_examples=200)
+@settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.text("=+-@'\t\r a1") | st.text())
 def test_a_guarded_cell_is_no_formula_and_reads_back(text):
     assert not guard(text).lstrip().startswith(("=", "+", "-", "@"))

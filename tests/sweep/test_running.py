@@ -22,6 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults need
 
 EXPERIMENT = """
 env = "gridworld"
+env_wrapper = ["gate.py:Gate"]
 rules = ["none", "shield.bc"]
 seeds = "0-1"
 steps = 400
@@ -30,6 +31,35 @@ eval_episodes = 1
 max_episode_steps = 40
 compile = false
 hyperparams = {learning_starts = 50, net_arch = [8], batch_size = 8}
+"""
+# These runs take a tenth of a second, so a fault that was aimed by the clock would often miss them.
+GATE = """
+import os, select, signal, time
+from pathlib import Path
+from gymnasium import Wrapper
+
+heard, hearing = os.pipe2(os.O_NONBLOCK)
+
+class Gate(Wrapper):
+    "While the folder $GATE exists, a run waits at its 100th step, unless it has been told to stop."
+
+    steps = 0
+
+    def step(self, action):
+        self.steps += 1
+        if "GATE" in os.environ:
+            signal.set_wakeup_fd(hearing)
+            if self.steps == 100:
+                self.wait(Path(os.environ["GATE"]), time.monotonic() + 120)
+        return super().step(action)
+
+    def wait(self, gate, deadline):
+        try:
+            (gate / str(os.getpid())).touch()
+        except FileNotFoundError:
+            return
+        while gate.exists() and not select.select([heard], [], [], 0.01)[0]:
+            assert time.monotonic() < deadline, "nobody opened the gate"
 """
 CRASHING_ENV = """
 import os, signal
@@ -54,6 +84,7 @@ def home(tmp_path_factory):
     """The current folder of this module's tests, with an experiment and its rule file."""
     folder = tmp_path_factory.mktemp("home")
     (folder / "test.toml").write_text(EXPERIMENT)
+    (folder / "gate.py").write_text(GATE)
     (folder / "shield.bc").write_text("-walk(Dir) if at(trap, Dir).")
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(folder)
@@ -69,6 +100,20 @@ def unbroken(home):
     """Two jobs, so that a test which compares with it, and uses one, also shows that jobs do not matter."""
     driver.run_sweep(arms(), home / "unbroken", ThisMachine(2))
     return home / "unbroken"
+
+
+@pytest.fixture
+def gate(tmp_path, monkeypatch):
+    """A closed gate. Each worker that reaches it leaves a file there, named after its process id."""
+    folder = tmp_path / "gate"
+    folder.mkdir()
+    monkeypatch.setenv("GATE", str(folder))
+    return folder
+
+
+def open_gate(gate):
+    if gate.exists():
+        gate.rename(gate.with_name("opened"))
 
 
 def test_a_run_of_a_sweep_is_the_run_that_train_makes(unbroken, harness, tmp_path):
@@ -100,24 +145,31 @@ def test_other_seeds_join_a_sweep_and_other_settings_do_not(unbroken, harness, t
     assert harness.tables(folder) == harness.tables(unbroken)
 
 
-def test_one_fault_after_another_loses_nothing(unbroken, harness, tmp_path):
+def test_one_fault_after_another_loses_nothing(unbroken, harness, gate, tmp_path):
     out = tmp_path / "sweep"
     command = ["test.toml", "--jobs", 1, "--out", out, "--json"]
 
-    def checkpoints():
-        return {path: path.stat().st_mtime_ns for path in out.glob("*/eval.csv")}
+    def fill_disk(sweep):
+        harness.fill_disk(sweep)
+        open_gate(gate)
 
     faults = [
         (harness.kill_sweep, -9, ""),
         (harness.press_ctrl_c, 130, "The same command resumes"),
-        (harness.fill_disk, 1, "File too large"),
+        (fill_disk, 1, "File too large"),
     ]
-    finished = {}
+    # One run is finished before the faults, which all strike another.
+    shutil.copytree(unbroken, out)
+    for run in sorted(out.glob("*-seed*"))[1:]:
+        shutil.rmtree(run)
+    finished = harness.finished_runs(out)
+    assert len(finished) == 1
     for fault, expected_status, message in faults:
-        earlier = checkpoints()
-        sweep = harness.start([*command, "--seeds", 0])
-        harness.wait_until(lambda: checkpoints() != earlier, "a new checkpoint")  # noqa: B023
+        sweep = harness.start([*command, "--seeds", 0], checkpoint_seconds=0)
+        harness.wait_until(lambda: any(gate.iterdir()) or sweep.poll() is not None, "the gate")  # noqa: B023
+        assert sweep.poll() is None, harness.finish(sweep)
         (worker,) = harness.workers_of(sweep)
+        (gate / str(worker.pid)).unlink()
         fault(sweep)
         status, said = harness.finish(sweep)
         assert status == expected_status, said
@@ -125,7 +177,7 @@ def test_one_fault_after_another_loses_nothing(unbroken, harness, tmp_path):
         assert "Traceback" not in said
         harness.wait_until(lambda: not harness.alive(worker), "the worker to end", 10)  # noqa: B023
         assert harness.corrupt_files(out) == []
-        finished = harness.finished_runs(out) | finished
+        assert harness.finished_runs(out) == finished
 
     # The last command also adds a seed.
     said = harness.complete(command)
@@ -156,9 +208,12 @@ def test_a_crash_is_recorded_and_stops_no_other_run(home, tmp_path):
     assert "in step" in (tmp_path / results.folder[1] / "error.txt").read_text()
 
 
-def test_dask_gives_the_same_results_in_legs_and_with_a_worker_killed(unbroken, harness, tmp_path, caplog):
+def test_dask_gives_the_same_results_in_legs_and_with_a_worker_killed(
+    unbroken, harness, gate, tmp_path, caplog
+):
     children = []
     with harness.dask_cluster(tmp_path / "dask") as dask, closing(Cluster(dask.address)) as cluster:
+        shutil.copy("gate.py", tmp_path / "dask")  # Rule files travel to the workers, and code does not.
         with pytest.raises(UserError, match=r"its runs need 1,024\.0 GiB"):
             cluster.fit([2**40])
 
@@ -167,6 +222,8 @@ def test_dask_gives_the_same_results_in_legs_and_with_a_worker_killed(unbroken, 
                 children.extend(child for worker in dask.workers for child in harness.workers_of(worker))
                 dask.workers[0].kill()
                 cluster.leg_seconds = 1000
+            if "Resuming at step" in caplog.text:
+                open_gate(gate)
 
         cluster.leg_seconds = 0  # Each run's first leg ends as soon as it has begun.
         driver.run_sweep(arms(seeds="0"), tmp_path / "sweep", cluster, kill_a_worker)
