@@ -42,6 +42,7 @@ def assert_close(compiled, eager):
 def test_compiled_ppo_equals_eager(trained, cache):
     # The second has another length of rollout, whose last batch is padded, and other rates.
     for hyperparams in ({}, {"n_steps": 12, "n_envs": 2, "clip_range": 0.01, "ent_coef": 0.1}):
+        hyperparams["net_arch"] = [72, 80]  # wide enough for blocked products, and no multiple of a vector
         assert_close(trained("ppo", True, **hyperparams), trained("ppo", False, **hyperparams))
     assert len(list(cache.glob("*.pt2"))) == 1
 
@@ -58,13 +59,22 @@ def test_compiled_dqn_equals_eager_on_stacked_frames(make):
     assert (compiled.weights - eager.weights).norm() < 0.01 * (eager.weights - initial).norm()
 
 
-@pytest.mark.parametrize("shape", [(8, 4, 16), (16, 8, 4), (4, 16, 2), (1, 3, 1)])
+SMALL_SHAPES = [(8, 4, 16), (16, 8, 4), (4, 16, 2), (1, 3, 1)]
+BLOCKED_SHAPES = [(64, 64, 64), (50, 30, 37), (32, 300, 200), (64, 256, 6)]
+
+
+@pytest.mark.parametrize("shape", SMALL_SHAPES + BLOCKED_SHAPES)
 @pytest.mark.parametrize("transposed", list(product([False, True], repeat=2)))
 def test_a_rewritten_product_is_the_product(shape, transposed):
     random = torch.Generator().manual_seed(0)
     left, right = (torch.rand(size, generator=random) for size in pairwise(shape))
     left, right = (m.T.contiguous().T if t else m for m, t in zip((left, right), transposed, strict=True))
     torch.testing.assert_close(layouts.REWRITES[torch.ops.aten.mm.default](left, right), left @ right)
+
+
+@pytest.mark.parametrize("shape", [(67, 64, 64), (512, 512, 512), (64, 512, 2), (8, 512, 512)])
+def test_a_product_that_suits_no_block_is_left_to_blas(shape):
+    assert layouts.REWRITES[torch.ops.aten.mm.default](*map(torch.ones, pairwise(shape))) is NotImplemented
 
 
 @needs_compiler
