@@ -56,7 +56,7 @@ class Guide:
         """The chance that advice applies: P(t), or 0 in an environment that now plays without it."""
         if not self._scheduled or (lane is not None and not self._advising[lane]):
             return 0.0
-        return self.schedule(step)
+        return self.schedule.at(step)
 
     def teach_weight(self, step: int) -> float:
         """How strongly the network is taught the advice, from 0 to 1."""

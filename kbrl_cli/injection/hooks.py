@@ -120,7 +120,7 @@ class QHooks(Hooks):
         preferences = self.noise.random((len(exploring), model.action_space.n))
         if not exploring.all():
             preferences[~exploring] = action_scores(model, model._last_obs).cpu().numpy()[~exploring]
-        advise = exploring if self.method == "explore" else self._toss(self.schedule(model.num_timesteps))
+        advise = exploring if self.method == "explore" else self._toss(self.schedule.at(model.num_timesteps))
         actions = self._choose(self.env.get_attr("decision"), preferences, advise)
         return actions, actions
 
@@ -183,7 +183,7 @@ class PolicyHooks(Hooks):
                 or len(values) != buffer.n_envs
             ):
                 return actions, values, log_probs  # Not the rollout's own call, but another callback's.
-            decisions, p = self.env.get_attr("decision"), self.schedule(model.num_timesteps)
+            decisions, p = self.env.get_attr("decision"), self.schedule.at(model.num_timesteps)
             self.masks[row], self.probabilities[row] = [decision.masks for decision in decisions], p
             logits = policy.action_dist.distribution.logits.cpu().numpy()
             chosen = self._choose(decisions, logits + self.noise.gumbel(size=logits.shape), self._toss(p))

@@ -26,5 +26,5 @@ class Schedule:
         if self.decay_steps < 1:
             raise UserError(f"decay_steps must be at least 1, not {self.decay_steps}")
 
-    def __call__(self, step: int) -> float:
+    def at(self, step: int) -> float:
         return self.p0 * self.decay ** (step / self.decay_steps)

@@ -18,6 +18,8 @@ def best(preferences: Sequence[float], options: Sequence[int]) -> int:
 
 def _choose(options: Sequence[int], preferences: Sequence[float] | None, random: Random) -> int:
     """The best of `options` (masking) or, with no preferences, a uniform draw from them (overriding)."""
+    if len(options) == 1:
+        return options[0]
     return random.choice(options) if preferences is None else best(preferences, options)
 
 

@@ -1,7 +1,7 @@
 """How often each rule fired, overrode the agent, and agreed with it."""
 
 from collections import Counter
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,11 +10,11 @@ from kbrl_cli.knowledge.decision import Decision
 if TYPE_CHECKING:
     from kbrl_cli.knowledge.rules import Rules
 
-_MOST_PENDING = 10_000
+_MOST_PENDING = 30_000
 
 
 class Tally:
-    """Counts steps by kind as they come, which is quick, and by rule only when asked."""
+    """Lists steps as they come, which is quick, and counts them by rule only when asked."""
 
     STATE = ("totals",)
 
@@ -22,11 +22,11 @@ class Tally:
         self._forbids = [rule.forbids for rule in rules.statements] if rules is not None else []
         self._first_id = first_id
         self._totals = np.zeros((len(self._forbids), 3), np.int64)
-        self._pending: Counter[tuple[Decision, int, int]] = Counter()
+        self._pending: list[Any] = []  # decision, wish, action, decision, ...
 
     def add(self, decision: Decision, wish: int, action: int) -> None:
         """A step in which the agent wanted `wish` and `action` was executed (both indices)."""
-        self._pending[decision, wish, action] += 1
+        self._pending += decision, wish, action
         if len(self._pending) > _MOST_PENDING:
             self._settle()
 
@@ -46,7 +46,9 @@ class Tally:
         return totals
 
     def _settle(self) -> None:
-        for (decision, wish, action), steps in self._pending.items():
+        pending = self._pending
+        kinds = Counter(zip(pending[::3], pending[1::3], pending[2::3], strict=True))
+        for (decision, wish, action), steps in kinds.items():
             for position, ids in decision.fired:
                 # An `asp` block may forbid some of its ids and advise the others.
                 banned = ids & decision.forbidden if self._forbids[position] else frozenset()
@@ -56,4 +58,4 @@ class Tally:
                     for id_ in (wish + self._first_id, action + self._first_id)
                 )
                 self._totals[position] += (steps, steps * (obeyed and not agreed), steps * agreed)
-        self._pending.clear()
+        pending.clear()

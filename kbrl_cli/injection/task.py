@@ -101,5 +101,5 @@ class Task:
         if rules is None:
             self.obs = self.encoder.encode(raw)
             return
-        self.decision = (rules.decide if must_act else rules.peek)(raw, info)
+        self.decision = rules.decide(raw, info, must_act)
         self.obs = self.encoder.encode(raw, rules.memory)

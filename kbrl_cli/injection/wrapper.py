@@ -110,7 +110,7 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._delegated, self._advising = delegated, False
 
     def _decide(self, obs: Any, info: dict, must_act: bool) -> None:
-        decision = (self.rules.decide if must_act else self.rules.peek)(obs, info)
+        decision = self.rules.decide(obs, info, must_act)
         if self._own_masks is not None:
             valid = {self.action_ids[index] for index in np.flatnonzero(self._own_masks())}
             forbidden = decision.forbidden | (set(self.action_ids) - valid)
@@ -121,7 +121,7 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
         # A truncated episode may end in a dead end, where no action is left to bootstrap from.
         self.decision = decision if decision.allowed else self._silence
         # Tossed ahead of the step, so that `action_masks` can tell.
-        self._advising = not self._delegated and self._random.random() < self.schedule(self._steps)
+        self._advising = not self._delegated and self._random.random() < self.schedule.at(self._steps)
 
     def _with_memory(self, obs: Any) -> Any:
         return obs if self._encoder is None else self._encoder.encode(obs, self.rules.memory)

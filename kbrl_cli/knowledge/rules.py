@@ -86,15 +86,11 @@ class Rules:
         if seed is not None:
             self._seed, self._rng, self._widths = seed, None, []
 
-    def decide(self, obs: Any, info: Any = None) -> Decision:
-        """What the rules say in the next state of the episode."""
-        decision = self.peek(obs, info)
-        if not decision.allowed:
-            raise DeadEndError(self._dead_end_message(decision, obs), decision)
-        return decision
+    def decide(self, obs: Any, info: Any = None, must_act: bool = True) -> Decision:
+        """What the rules say in the next state of the episode.
 
-    def peek(self, obs: Any, info: Any = None) -> Decision:
-        """As `decide`, for a state that needs no action: a dead end with no fallback is no error."""
+        A dead end with no fallback is an error only if the agent `must_act`.
+        """
         if self._ale is not None:
             info = self._with_ram(info)
         try:
@@ -114,6 +110,8 @@ class Rules:
                 decision = self._decide(fluents)
         except StateError as error:
             raise type(error)(f"{error}\n  = note: in the state {state_text(obs)}") from None
+        if must_act and not decision.allowed:
+            raise DeadEndError(self._dead_end_message(decision, obs), decision)
         if not (positions := self._cloud_positions) or decision.advised:
             return decision
         if not self._widths:

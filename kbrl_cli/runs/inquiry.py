@@ -111,7 +111,7 @@ def _in_state(rules: Rules, env: gym.Env, state: str, typed_info: str | None, se
     rules = rules.spawn()  # so that nothing is read from the environment, which is in another state
     rules.reset(seed)
     try:
-        decision = rules.peek(obs, info)
+        decision = rules.decide(obs, info, must_act=False)
     except StateError as error:
         if str(error).startswith("`info` has no key"):
             raise StateError(

@@ -104,7 +104,7 @@ def test_fired_names_each_statement_and_without_switches_it_off(toy):
 
 def test_a_dead_end_stops_the_run_unless_there_is_a_fallback(toy):
     text = "-go(A) if obs[0] > 0.\ngo(1). go(2)."
-    assert toy(text).peek(STATE).dead_end
+    assert toy(text).decide(STATE, must_act=False).dead_end
     with pytest.raises(StateError) as error:
         toy(text).decide(STATE)
     assert str(error.value) == (
@@ -193,7 +193,7 @@ def test_counts_see_the_step_and_are_hidden_from_the_network(toy):
     rules.decide([0] * 4)
     for action, value, over in [(1, 1, False), (0, 2, False), (1, 1, False), (1, 2, True)]:
         rules.record(action, 0, over, False, [value] * 4, {})
-        rules.peek([value] * 4)
+        rules.decide([value] * 4, must_act=False)
     assert (rules.counts, rules.memory_size, rules.needs_record) == ({"fell": 1, "rose": 2}, 0, True)
     rules.reset()
     assert rules.counts == {"fell": 0, "rose": 0}

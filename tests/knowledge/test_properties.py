@@ -66,7 +66,7 @@ def test_the_cached_answer_is_that_of_a_fresh_clingo(program, order, toy):
     rules, expected = toy(text), {state: fresh_answer(program, state) for state in STATES}
     for state in order * 2:
         try:
-            decision = rules.peek(state)
+            decision = rules.decide(state, must_act=False)
         except NoModelError:
             assert expected[state] is None
         else:
@@ -102,7 +102,7 @@ def damaged(draw):
 @given(st.one_of(damaged(), damaged(), st.lists(WORD, max_size=12).map(" ".join), st.text(max_size=40)))
 def test_any_text_gives_a_program_or_a_located_error(text):
     try:
-        Rules("my.bc", text, WORLD).peek([0.5, -1, 0, 2], {"key": 1})
+        Rules("my.bc", text, WORLD).decide([0.5, -1, 0, 2], {"key": 1}, must_act=False)
     except RuleError as error:
         assert "--> my.bc:" in str(error) or "--> vocabularies/" in str(error)
     except StateError as error:

@@ -82,7 +82,7 @@ def test_explore_advises_exactly_the_exploring_steps():
 
 
 def test_the_advice_rate_follows_the_schedule(run, doors):
-    assert Schedule(0.8, 0.5, 100)(200) == 0.2
+    assert Schedule(0.8, 0.5, 100).at(200) == 0.2
     timing = {"p0": 0.8, "decay": 0.25, "decay_steps": 1000, "steps": 2000, "eval_freq": 1000}
     summary = run(method="override", hyperparams={"train_freq": 5000}, **timing, **doors("go(1)."))
     progress = pd.read_csv(summary["folder"] / "progress.csv")

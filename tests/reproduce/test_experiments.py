@@ -72,7 +72,7 @@ def test_the_timing_is_of_rules_always_on_against_none_at_all():
         if settings.method == "none":
             assert not settings.has_knowledge
         else:
-            assert settings.schedule(settings.steps) == 1
+            assert settings.schedule.at(settings.steps) == 1
     assert [run.settings.method for run in runs_of(arms)[:8]] == ["none", "override"] * 4
 
 
@@ -88,7 +88,7 @@ def test_atari_advice_is_gone_by_two_fifths_of_the_run_at_either_scale(name, sca
     arms = arms_of(name, scale=scale)
     assert {arm.settings.obs for arm in arms} == {obs}
     advised = arms[-1].settings
-    assert 0.01 < advised.schedule(0.4 * advised.steps) < 0.02
+    assert 0.01 < advised.schedule.at(0.4 * advised.steps) < 0.02
 
 
 def test_no_two_scales_share_a_folder():
