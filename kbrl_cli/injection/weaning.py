@@ -9,8 +9,8 @@ RANDOM_EPISODES = 3  # the agent's first episodes, which stand for a random poli
 CAUGHT_UP = 0.8  # the share of the advice's lead that the agent must make up to be on its own
 PATIENCE = 10_000  # steps of advice that halve its strength, unless they set the agent a record
 FAINT = 0.1  # weaker advice is withdrawn, since even a faint lesson holds a network to the rules
-# A network is slow to find things in pictures, and its returns seem to catch up long before it has.
-PICTURE_STEPS = 40_000
+# With pictures a network copies advice long before rewards alone could keep it at that level.
+PICTURE_STEPS = 100_000
 WEAK = 0.25  # advice is weak if it gets less than this share of the way to the environment's threshold
 
 
@@ -32,7 +32,7 @@ class Weaning:
 
     def __init__(self, threshold: float | None = None, least_steps: int = 0) -> None:
         """`threshold` is the return at which the environment counts as solved, if it states one.
-        For `least_steps`, advice keeps its full strength unless it does worse than the floor."""
+        For `least_steps`, advice keeps its full strength unless it is weak, or worse than the floor."""
         self._threshold, self._least_steps = threshold, least_steps
         self.strength, self.outgrown = 1.0, False
         self._own: deque[float] = deque(maxlen=WINDOW)
@@ -70,7 +70,7 @@ class Weaning:
         if min(len(self._own), len(self._advised)) < FIRST_VERDICT:
             return
         advised_return = fmean(self._advised)
-        if self._least_steps:
+        if self._least_steps and not self._is_weak(advised_return):
             self.strength = float(advised_return >= self._floor)
         else:
             strength = self._gap(own, advised_return) * 0.5 ** (self._stalled / PATIENCE)

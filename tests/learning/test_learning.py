@@ -147,6 +147,14 @@ def test_advice_returns_to_a_forgetful_agent_unless_it_is_weak(threshold, return
     assert (play(20) > 0.9) == returns
 
 
+def test_weak_advice_is_not_held():
+    weaning = Weaning(threshold=1000, least_steps=10_000)
+    for own in [10] * 3 + [100] * 5:
+        weaning.observe(False, own, 10)
+        weaning.observe(True, 100, 10)
+    assert weaning.strength == 0
+
+
 @pytest.mark.parametrize(("advised", "early"), [(100, 1), (5, 0)])
 def test_advice_is_held_for_its_least_steps_unless_it_is_harmful(advised, early):
     weaning, strengths = Weaning(least_steps=390), []

@@ -12,7 +12,7 @@ from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY
 from kbrl_cli.algos.networks import ActorCritic
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column
-from kbrl_cli.algos.updates.teaching import shield_lesson
+from kbrl_cli.algos.updates.teaching import shield_lesson, silence_lesson
 
 REPLAYING = [algo for algo in ALGOS if algo not in ON_POLICY]
 NO_UPDATES = {"train_freq": 1000}
@@ -223,3 +223,22 @@ def test_a_shields_lesson_spares_allowed_values_and_does_not_sink_a_policys_logi
     # The forbidden action has a third of the policy, and the allowed ones must keep their odds.
     wanted = [0, 0, 1 / 3] if are_values else [-1 / 6, -1 / 6, 1 / 3]
     assert outputs.grad[0].tolist() == pytest.approx(wanted)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "policy", "wanted"),
+    [
+        ([1, 1, 1], [0.5, 0.4, 0.1], np.log(2 / 3) - np.log(0.5)),
+        ([1, 1, 1], [0.2, 0.4, 0.4], 0),
+        ([1, 1, 0], [0.3, 0.1, 0.6], np.log(1 / 2) - np.log(0.25)),
+        ([1, 0, 0], [0.5, 0.4, 0.1], 0),
+    ],
+)
+def test_silence_gives_actions_that_are_never_advised_their_even_share(allowed, policy, wanted):
+    """The first state advises action 0, and the second is silent."""
+    logits = torch.tensor([[0.98, 0.01, 0.01], policy]).log().requires_grad_()
+    masks = torch.tensor([[[1.0, 1, 1], [1, 0, 0]], [allowed, [0, 0, 0]]])
+    lesson = silence_lesson(logits, masks, torch.ones(len(Rate)))
+    lesson.backward()
+    assert 2 * lesson.item() == pytest.approx(wanted, abs=1e-6)
+    assert not logits.grad[0].any() and logits.grad.isfinite().all()

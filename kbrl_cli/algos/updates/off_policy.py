@@ -8,8 +8,11 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kbrl_cli.algos.updates.descent import Rate, call, chosen
-from kbrl_cli.algos.updates.teaching import advice_lesson, shield_lesson
+from kbrl_cli.algos.updates.teaching import advice_lesson, shield_lesson, silence_lesson
 from kbrl_cli.injection.behaviour import masked, restricted
+
+# With pictures the advice must also shape the convolutions, against the noise of the TD errors.
+PICTURE_WEIGHT = 12
 
 
 class Batch(NamedTuple):
@@ -51,7 +54,10 @@ def _with_teaching(loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, r
     margin = rates[Rate.TEACH_MARGIN]
     slope = loss.detach() / (errors.detach().square().mean().sqrt() + 1e-8)
     logits = values / margin
-    lesson = advice_lesson(logits, batch.masks, rates) + shield_lesson(logits, batch.masks, rates, True)
+    advice = advice_lesson(logits, batch.masks, rates)
+    if batch.obs.dim() == 4:
+        advice = PICTURE_WEIGHT * (advice + silence_lesson(logits, batch.masks, rates))
+    lesson = advice + shield_lesson(logits, batch.masks, rates, True)
     return rates[Rate.REINFORCE] * loss + (slope + margin.clamp(max=1)) * margin * lesson
 
 

@@ -25,6 +25,20 @@ def advice_lesson(logits: Tensor, masks: Tensor, rates: Tensor) -> Tensor:
     return rates[Rate.TEACH] * shortfall.mean()
 
 
+def silence_lesson(logits: Tensor, masks: Tensor, rates: Tensor) -> Tensor:
+    """Where the rules are silent, gives the actions that they never advise their even share of π.
+
+    Advice pushes those down in every state that it speaks of, and a network concludes that they are
+    bad everywhere. A greedy agent would not try them again.
+    """
+    allowed, advised = masks[:, 0], masks[:, 1]
+    unnamed = allowed * (1 - advised.amax(0))
+    share = unnamed.sum(-1) / allowed.sum(-1)
+    log_unnamed = _log_odds(logits, unnamed) - _log_odds(logits, allowed)
+    shortfall = torch.where((advised.amax(-1) == 0) & (share > 0), (share.log() - log_unnamed).relu(), 0)
+    return rates[Rate.TEACH] * shortfall.mean()
+
+
 def shield_lesson(logits: Tensor, masks: Tensor, rates: Tensor, are_values: bool = False) -> Tensor:
     """−log Σ π[allowed], with π the unshielded policy."""
     allowed = masks[:, 0]
