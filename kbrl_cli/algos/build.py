@@ -9,6 +9,7 @@ from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
 from kbrl_cli.algos.convolution import SmallCNN
+from kbrl_cli.algos.hyperparams import FALLING
 from kbrl_cli.algos.interface import TaskEnv
 from kbrl_cli.algos.learner import Learner
 from kbrl_cli.algos.networks import ScaledInputs
@@ -45,8 +46,9 @@ def build_learner(
     cnn = options.pop("cnn")
     if images:
         policy["features_extractor_class"] = {"nature": NatureCNN, "small": SmallCNN}[cnn]
-    if isinstance(options["learning_rate"], str):
-        options["learning_rate"] = LinearSchedule(float(options["learning_rate"].removeprefix("lin_")), 0, 1)
+    for setting, value in options.items():
+        if isinstance(value, str) and value.startswith(FALLING):
+            options[setting] = LinearSchedule(float(value.removeprefix(FALLING)), 0, 1)
     if device == "auto" and not images:  # a GPU only pays for convolutions
         device = "cpu"
     envs = DummyVecEnv([lambda task=task: TaskEnv(task) for task in tasks])  # type: ignore[misc]

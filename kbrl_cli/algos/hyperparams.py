@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from kbrl_cli.errors import UserError, unknown
 
@@ -10,6 +10,20 @@ Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]
+FALLING = "lin_"  # before a number that falls to 0 over the run, as RL Zoo writes it
+
+
+def _steady_or_falling(value: Any) -> float | str:
+    try:
+        start = float(str(value).removeprefix(FALLING))
+    except ValueError:
+        start = 0
+    if not 0 < start < float("inf"):
+        raise ValueError("should be a positive number, or one that falls to 0, such as lin_1e-3")
+    return value if str(value).startswith(FALLING) else start
+
+
+Scheduled = Annotated[float | str, BeforeValidator(_steady_or_falling)]
 
 
 class _Strict(BaseModel):
@@ -19,7 +33,7 @@ class _Strict(BaseModel):
 class _Common(_Strict):
     n_envs: Annotated[int, Field(ge=1, le=1024)] = 1
     gamma: Share = 0.99
-    learning_rate: Positive | str
+    learning_rate: Scheduled
     net_arch: list[Annotated[int, Field(ge=1, le=8192)]] = Field(default=[64, 64], max_length=16)
     activation_fn: Literal["relu", "tanh"] = "relu"
     cnn: Literal["nature", "small"] = "nature"
@@ -27,17 +41,6 @@ class _Common(_Strict):
     normalize_rewards: bool = False
     clip_rewards: bool = False
     reward_scale: Positive = 1.0
-
-    @field_validator("learning_rate", mode="before")
-    @classmethod
-    def _number_or_linear(cls, value: Any) -> float | str:
-        try:
-            rate = float(str(value).removeprefix("lin_"))
-        except ValueError:
-            rate = 0
-        if not 0 < rate < float("inf"):
-            raise ValueError("should be a positive number, or one that falls to 0, such as lin_1e-3")
-        return value if str(value).startswith("lin_") else rate
 
 
 class _OffPolicy(_Common):
@@ -61,12 +64,12 @@ class _EpsilonGreedy(_OffPolicy):
 
 
 class _Dqn(_EpsilonGreedy):
-    learning_rate: Positive | str = 1e-4
+    learning_rate: Scheduled = 1e-4
     loss: Literal["huber", "mse"] = "huber"
 
 
 class _QrDqn(_EpsilonGreedy):
-    learning_rate: Positive | str = 5e-5
+    learning_rate: Scheduled = 5e-5
     exploration_final_eps: Share = 0.01
     exploration_fraction: Annotated[float, Field(gt=0)] = 0.005
     max_grad_norm: Positive | None = None
@@ -74,7 +77,7 @@ class _QrDqn(_EpsilonGreedy):
 
 
 class _Sac(_OffPolicy):
-    learning_rate: Positive | str = 3e-4
+    learning_rate: Scheduled = 3e-4
     tau: Annotated[float, Field(gt=0, le=1)] = 0.005
     train_freq: Count = 1
     target_update_interval: Count = 1
@@ -90,7 +93,7 @@ class _OnPolicy(_Common):
 
 
 class _A2c(_OnPolicy):
-    learning_rate: Positive | str = 7e-4
+    learning_rate: Scheduled = 7e-4
     n_steps: Count = 5
     gae_lambda: Share = 1.0
     normalize_advantage: bool = False
@@ -99,14 +102,14 @@ class _A2c(_OnPolicy):
 
 
 class _Ppo(_OnPolicy):
-    learning_rate: Positive | str = 3e-4
+    learning_rate: Scheduled = 3e-4
     n_steps: Count = 2048
     gae_lambda: Share = 0.95
     normalize_advantage: bool = True
     batch_size: Annotated[int, Field(ge=2, le=65_536)] = 64
     n_epochs: Count = 10
-    clip_range: Positive = 0.2
-    clip_range_vf: Positive | None = None
+    clip_range: Scheduled = 0.2
+    clip_range_vf: Scheduled | None = None
     target_kl: Positive | None = None
 
 
@@ -135,6 +138,10 @@ def combine(algo: str, preset: dict[str, Any], given: dict[str, Any]) -> dict[st
     given = nested | given
     if activation := given.get("activation_fn"):  # SB3 takes a class, and RL Zoo writes nn.ReLU
         given["activation_fn"] = getattr(activation, "__name__", str(activation)).removeprefix("nn.").lower()
+    if isinstance(towers := given.get("net_arch"), dict) and towers.keys() == {"pi", "vf"}:
+        if towers["pi"] != towers["vf"]:
+            raise UserError("setting `net_arch` is for actor and critic alike: `pi` must equal `vf`")
+        given["net_arch"] = towers["pi"]
     if "exploration_fraction" in given:
         given.setdefault("exploration_steps", None)
 

@@ -13,6 +13,7 @@ from kbrl_cli.algos.networks import ActorCritic
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column
 from kbrl_cli.algos.updates.teaching import shield_lesson, silence_lesson
+from kbrl_cli.errors import UserError
 
 REPLAYING = [algo for algo in ALGOS if algo not in ON_POLICY]
 NO_UPDATES = {"train_freq": 1000}
@@ -242,3 +243,13 @@ def test_silence_gives_actions_that_are_never_advised_their_even_share(allowed, 
     lesson.backward()
     assert 2 * lesson.item() == pytest.approx(wanted, abs=1e-6)
     assert not logits.grad[0].any() and logits.grad.isfinite().all()
+
+
+def test_ppo_takes_rl_zoos_spelling_of_a_falling_clip_range_and_of_its_towers(make):
+    zoo = {"clip_range": "lin_0.2", "net_arch": {"pi": [8], "vf": [8]}}
+    learner = make("ppo", hyperparams=zoo, steps=64)
+    learner.advance(48)
+    assert learner.optimiser.rates[Rate.CLIP] == pytest.approx(0.05)
+    assert learner.policy.action_net.in_features == learner.policy.value_net.in_features == 8
+    with pytest.raises(UserError, match="`pi` must equal `vf`"):
+        make("ppo", hyperparams={"net_arch": {"pi": [8], "vf": [9]}})
