@@ -11,7 +11,6 @@ import argparse
 import csv
 import logging
 import os
-import subprocess
 import sys
 import traceback
 from datetime import UTC, datetime
@@ -28,6 +27,8 @@ import torch
 import training
 from rows import SECONDS, Case, Options, Row
 from sides import ROOT
+
+from kbrl_cli.runs.sweep.origin import code_version, hardware
 
 GROUPS = training.GROUPS | interface.GROUPS | commands.GROUPS
 HEADINGS = ("case", "what", "unit", "kbrl", "peer", "its figure", "ratio", "target", "met")
@@ -66,13 +67,10 @@ def parse() -> tuple[argparse.Namespace, dict[str, Case]]:
 
 
 def circumstances(options: Options) -> dict[str, object]:
-    git = ["git", "-C", ROOT, "describe", "--always", "--dirty"]
-    processors = [line for line in Path("/proc/cpuinfo").read_text().splitlines() if "model name" in line]
     return {
         "date": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}",
-        "commit": subprocess.check_output(git, text=True).strip(),
-        "cpu": processors[0].partition(":")[2].strip() if processors else os.uname().machine,
-        "cores": len(options.cores),
+        "code": code_version(),
+        "hardware": hardware(),
         "gpu": torch.cuda.get_device_name() if options.device == "cuda" else "none",
         "load": round(os.getloadavg()[0], 2),
         "python": sys.version.split()[0],
@@ -106,10 +104,10 @@ def record(name: str, row: Row) -> dict[str, object]:
 def main() -> None:
     arguments, chosen = parse()
     options = Options(arguments.seconds, arguments.device, frozenset(os.sched_getaffinity(0)))
+    shared = circumstances(options)
     os.sched_setaffinity(0, {max(options.cores) if arguments.core is None else arguments.core})
     torch.set_num_threads(1)
     logging.getLogger("kbrl").setLevel(logging.ERROR)
-    shared = circumstances(options)
     path = arguments.csv or ROOT / f"kbrl-runs/bench/{datetime.now(UTC):%Y%m%d-%H%M%S}.csv"
     path.parent.mkdir(parents=True, exist_ok=True)
 

@@ -50,6 +50,16 @@ def grouped(arms: Iterable[Arm], axis: str, name: Callable[[str, str], str]) -> 
     return {title: own for title, own in groups.items() if own}
 
 
+def curve_figures(arm: Arm) -> dict[str, Any]:
+    """What each run's evaluations came to."""
+    return {
+        "steps_to_goal": arm.to_goal("steps"),
+        "solved": arm.reached,
+        "area": arm.areas if len(arm.areas) else float("nan"),
+        "final_return": arm.values("final_return"),
+    }
+
+
 def per_run(groups: Groups, figures: Callable[[Arm], Mapping[str, Any]]) -> pd.DataFrame:
     """`figures` gives an arm's columns, each with a value for every finished run."""
     return pd.concat(

@@ -12,7 +12,7 @@ from kbrl_cli.reading import read_json, reading
 from kbrl_cli.reports.arms import Arm
 from kbrl_cli.reports.report import Report
 from kbrl_cli.reports.tables import MISSING, overview
-from kbrl_cli.reproduce.findings import Findings, grouped, mean_text, number, per_run, runs_in
+from kbrl_cli.reproduce.findings import Findings, curve_figures, grouped, mean_text, number, per_run, runs_in
 from kbrl_cli.reproduce.panels import Panel, draw_panels
 from kbrl_cli.reproduce.study import Study
 from kbrl_cli.runs.folder import write_json
@@ -71,10 +71,7 @@ def overview_cells(report: Report) -> dict[Arm, dict[str, str]]:
 def _figures(arm: Arm, folder: Path) -> dict[str, Any]:
     alone, atari = arm.history.finals["rules"], is_atari(arm.key.task.env)
     return {
-        "steps_to_goal": arm.to_goal("steps"),
-        "solved": arm.reached,
-        "area": arm.areas if len(arm.areas) else np.nan,
-        "final_return": arm.values("final_return"),
+        **curve_figures(arm),
         "best_return": arm.values("best_return"),
         "sticky_return": [sticky_return(folder / run.folder, run.seed) for run in arm.done]
         if atari

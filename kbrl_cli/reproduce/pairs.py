@@ -10,7 +10,15 @@ from kbrl_cli.reports.history import Curve
 from kbrl_cli.reports.report import Report
 from kbrl_cli.reports.tables import MISSING
 from kbrl_cli.reproduce.claims import NOT_COMPARABLE
-from kbrl_cli.reproduce.findings import Findings, grouped, mean_text, per_run, runs_in, unsolved_text
+from kbrl_cli.reproduce.findings import (
+    Findings,
+    curve_figures,
+    grouped,
+    mean_text,
+    per_run,
+    runs_in,
+    unsolved_text,
+)
 from kbrl_cli.reproduce.panels import Panel, draw_panels
 from kbrl_cli.reproduce.study import Study
 
@@ -18,15 +26,7 @@ from kbrl_cli.reproduce.study import Study
 def evaluations(study: Study, report: Report) -> Findings:
     """Measured on the agent's evaluations, by step."""
     groups = grouped(report.figures, "algo", study.arm_name)
-    runs = per_run(
-        groups,
-        lambda arm: {
-            "area": arm.areas if len(arm.areas) else np.nan,
-            "final_return": arm.values("final_return"),
-            "steps_to_goal": arm.to_goal("steps"),
-            "solved": arm.reached,
-        },
-    )
+    runs = per_run(groups, curve_figures)
     panels = [
         Panel(group, {name: arm.history.returns for name, arm in arms.items()})
         for group, arms in groups.items()

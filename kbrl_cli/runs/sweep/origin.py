@@ -37,9 +37,9 @@ def read_origins(folder: Path) -> list[Origin]:
 def record_origin(folder: Path, jobs: int | None, scheduler: str | None = None) -> None:
     """Only for the holder of the folder's lock."""
     if scheduler is None:
-        origin = Origin(code=_code(), hardware=_hardware(), jobs=jobs or cores())
+        origin = Origin(code=code_version(), hardware=hardware(), jobs=jobs or cores())
     else:
-        origin = Origin(code=_code(), hardware="a Dask cluster", jobs=None)
+        origin = Origin(code=code_version(), hardware="a Dask cluster", jobs=None)
     earlier = read_origins(folder)
     if origin not in earlier:
         origins = [each.model_dump() for each in (*earlier, origin)]
@@ -50,7 +50,7 @@ class _Origins(BaseModel):
     origins: list[Origin]
 
 
-def _code() -> str:
+def code_version() -> str:
     root = bundled.EXPERIMENTS.parent
 
     def git(*arguments: str) -> str:
@@ -64,7 +64,7 @@ def _code() -> str:
         return f"kbrl {version('kbrl')}"
 
 
-def _hardware() -> str:
+def hardware() -> str:
     processor = platform.machine()
     with suppress(OSError):
         # The standard library does not give the processor's model on Linux.
