@@ -32,7 +32,7 @@ class Weaning:
 
     def __init__(self, threshold: float | None = None, least_steps: int = 0) -> None:
         """`threshold` is the return at which the environment counts as solved, if it states one.
-        For `least_steps`, advice keeps its full strength unless it is weak, or worse than the floor."""
+        For `least_steps`, advice keeps its full strength unless it does worse than the floor."""
         self._threshold, self._least_steps = threshold, least_steps
         self.strength, self.outgrown = 1.0, False
         self._own: deque[float] = deque(maxlen=WINDOW)
@@ -70,7 +70,7 @@ class Weaning:
         if min(len(self._own), len(self._advised)) < FIRST_VERDICT:
             return
         advised_return = fmean(self._advised)
-        if self._least_steps and not self._is_weak(advised_return):
+        if self._least_steps:
             self.strength = float(advised_return >= self._floor)
         else:
             strength = self._gap(own, advised_return) * 0.5 ** (self._stalled / PATIENCE)

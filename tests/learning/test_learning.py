@@ -147,12 +147,13 @@ def test_advice_returns_to_a_forgetful_agent_unless_it_is_weak(threshold, return
     assert (play(20) > 0.9) == returns
 
 
-def test_weak_advice_is_not_held():
-    weaning = Weaning(threshold=1000, least_steps=10_000)
-    for own in [10] * 3 + [100] * 5:
-        weaning.observe(False, own, 10)
-        weaning.observe(True, 100, 10)
-    assert weaning.strength == 0
+@pytest.mark.parametrize(("obs", "strength"), [("pixels", 1), ("objects", 0)])
+def test_breakouts_advice_outlasts_the_agents_catching_up_only_with_pictures(make, obs, strength):
+    weaning = make("dqn", "breakout", obs=obs, rules="breakout.bc").guide.weaning
+    for own in [1] * 3 + [40] * 25:
+        weaning.observe(False, own, 1000)
+        weaning.observe(True, 40, 1000)
+    assert weaning.strength == strength
 
 
 @pytest.mark.parametrize(("advised", "early"), [(100, 1), (5, 0)])
