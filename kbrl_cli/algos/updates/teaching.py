@@ -20,9 +20,8 @@ ENOUGH = 0.9
 def advice_lesson(logits: Tensor, masks: Tensor, rates: Tensor) -> Tensor:
     """−log Σ π[advised] where the rules advise, with π the shielded policy."""
     allowed, advised = masks[:, 0], masks[:, 1]
-    log_advised = _log_odds(logits, advised) - _log_odds(logits, allowed)
-    shortfall = torch.where(advised.amax(-1) > 0, (math.log(ENOUGH) - log_advised).relu(), 0)
-    return rates[Rate.TEACH] * shortfall.mean()
+    shortfall = _shortfall(logits, advised, allowed, math.log(ENOUGH))
+    return rates[Rate.TEACH] * torch.where(advised.amax(-1) > 0, shortfall, 0).mean()
 
 
 def silence_lesson(logits: Tensor, masks: Tensor, rates: Tensor) -> Tensor:
@@ -34,9 +33,8 @@ def silence_lesson(logits: Tensor, masks: Tensor, rates: Tensor) -> Tensor:
     allowed, advised = masks[:, 0], masks[:, 1]
     unnamed = allowed * (1 - advised.amax(0))
     share = unnamed.sum(-1) / allowed.sum(-1)
-    log_unnamed = _log_odds(logits, unnamed) - _log_odds(logits, allowed)
-    shortfall = torch.where((advised.amax(-1) == 0) & (share > 0), (share.log() - log_unnamed).relu(), 0)
-    return rates[Rate.TEACH] * shortfall.mean()
+    shortfall = _shortfall(logits, unnamed, allowed, share.log())
+    return rates[Rate.TEACH] * torch.where((advised.amax(-1) == 0) & (share > 0), shortfall, 0).mean()
 
 
 def shield_lesson(logits: Tensor, masks: Tensor, rates: Tensor, are_values: bool = False) -> Tensor:
@@ -49,6 +47,11 @@ def shield_lesson(logits: Tensor, masks: Tensor, rates: Tensor, are_values: bool
         level = (logits * allowed).sum(-1) / allowed.sum(-1)
         lead = lead - (level - level.detach())
     return rates[Rate.TEACH_SHIELD] * torch.nn.functional.softplus(lead).mean()
+
+
+def _shortfall(logits: Tensor, wanted: Tensor, allowed: Tensor, log_share: Tensor | float) -> Tensor:
+    """How far log Σ π[wanted] is below `log_share`, with π the shielded policy."""
+    return (log_share - (_log_odds(logits, wanted) - _log_odds(logits, allowed))).relu()
 
 
 def _log_odds(logits: Tensor, mask: Tensor) -> Tensor:
