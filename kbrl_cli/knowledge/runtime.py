@@ -82,7 +82,7 @@ def position(value: Number, size: int) -> int:
 
 
 def block(value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = value if type(value) is np.ndarray else np.asarray(value)
+    array = np.asarray(value)
     if array.shape != shape:
         raise UndefinedError(
             f"the environment's space says shape {shape}, but the state has shape {array.shape}"
