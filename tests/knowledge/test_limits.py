@@ -54,7 +54,7 @@ def test_runaway_grounding_ends_and_leaves_no_process(text, cause, toy, monkeypa
     before = psutil.Process().children()
     with pytest.raises(UserError, match=f"grounding {cause}"):
         toy(text)
-    assert set(psutil.Process().children()) <= set(before)
+    assert psutil.Process().children() == before
 
 
 @pytest.mark.parametrize("smaller", [{"CONFLICTS": 500}, {"CONFLICTS": 10**9, "SOLVING_SECONDS": 0.2}])
