@@ -28,7 +28,7 @@ import training
 from rows import SECONDS, Case, Options, Row
 from sides import ROOT
 
-from kbrl_cli.runs.sweep.origin import code_version, hardware
+from kbrl_cli.sweeps.origin import code_version, hardware
 
 GROUPS = training.GROUPS | interface.GROUPS | commands.GROUPS
 HEADINGS = ("case", "what", "unit", "kbrl", "peer", "its figure", "ratio", "target", "met")

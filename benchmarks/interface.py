@@ -18,7 +18,7 @@ from training import DQN, PPO, describe
 from kbrl_cli import KnowledgeMaskCallback, KnowledgeOverride, load_agent
 from kbrl_cli.runs.evaluation import Scores, evaluate, side_by_side
 from kbrl_cli.runs.saved import evaluate_run, open_run
-from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.runs.tasks import open_tasks
 
 EPISODES = 10  # in one evaluation of the presets
 

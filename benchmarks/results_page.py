@@ -27,7 +27,7 @@ from kbrl_cli.reproduce.methods import overview_cells
 from kbrl_cli.reproduce.study import studies
 from kbrl_cli.reproduce.summary import Summary, about, read_summary, summarise, unfinished, write_summary
 from kbrl_cli.runs.folder import SUMMARY
-from kbrl_cli.runs.sweep.experiment import read_experiment
+from kbrl_cli.sweeps.experiment import read_experiment
 
 RESULTS = Path(__file__).parents[1] / "docs" / "results"
 TEMPLATE = "page.md.jinja"

@@ -21,7 +21,7 @@ from gymnasium import spaces
 
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.envs.make import make_env, resolve_env
-from kbrl_cli.envs.rulebook import load_rules
+from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.knowledge.rules import Rules
 from kbrl_cli.knowledge.world import World, layout_of
 

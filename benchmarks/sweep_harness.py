@@ -21,7 +21,7 @@ import psutil
 
 TIME_COLUMNS = {"t", "seconds", "train_seconds"}
 PATIENCE_SECONDS = 300
-WORKER_MODULE = "kbrl_cli.runs.sweep.worker"
+WORKER_MODULE = "kbrl_cli.sweeps.worker"
 
 
 def start(

@@ -7,10 +7,10 @@ from importlib import import_module
 from typing import Any
 
 _HOMES = {
-    "load_rules": "kbrl_cli.envs.rulebook",
-    "KnowledgeOverride": "kbrl_cli.injection.wrapper",
-    "KnowledgeMaskCallback": "kbrl_cli.injection.callback",
-    "ShieldedPolicy": "kbrl_cli.injection.callback",
+    "load_rules": "kbrl_cli.envs.rule_files",
+    "KnowledgeOverride": "kbrl_cli.injection.sb3.wrapper",
+    "KnowledgeMaskCallback": "kbrl_cli.injection.sb3.callback",
+    "ShieldedPolicy": "kbrl_cli.injection.sb3.callback",
     "train": "kbrl_cli.runs.api",
     "load_agent": "kbrl_cli.runs.agent",
 }

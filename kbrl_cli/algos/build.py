@@ -40,7 +40,7 @@ def build_learner(
     }
     if "n_quantiles" in options:
         policy["n_quantiles"] = options.pop("n_quantiles")
-    images = tasks[0].encoder.is_picture
+    images = tasks[0].encoder.is_image
     if options.pop("scale_inputs") and not images:
         policy["features_extractor_class"] = ScaledInputs
     cnn = options.pop("cnn")

@@ -18,7 +18,7 @@ from kbrl_cli.algos.optimiser import Optimiser
 from kbrl_cli.algos.scaling import InputRange
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.injection.guide import Guide
-from kbrl_cli.injection.task import Episode, Task
+from kbrl_cli.injection.task import EpisodeResult, Task
 from kbrl_cli.seeding import Stream, derive
 
 # How heavily the rules are taught, against a loss of the size of the learner's own.
@@ -62,7 +62,7 @@ class Learner(BaseAlgorithm):
         self._given_guide, self.compile = guide, compile
         self.clip_rewards, self.normalize_rewards = clip_rewards, normalize_rewards
         self.reward_scale, self.largest_reward = reward_scale, 0.0
-        self.on_episode: Callable[[Episode], None] = self.note_episode
+        self.on_episode: Callable[[EpisodeResult], None] = self.note_episode
         super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
@@ -93,12 +93,12 @@ class Learner(BaseAlgorithm):
         """Set `_preferences`, and `_exploring`, for the next step of every environment."""
 
     @abstractmethod
-    def _begin(self, lane: int, task: Task) -> None:
+    def _begin(self, env_index: int, task: Task) -> None:
         """An episode has started."""
 
     @abstractmethod
     def _store(
-        self, lane: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
+        self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
     ) -> None:
         """Keep the step that `task` has just made. Nothing is bootstrapped across a `final` one."""
 
@@ -119,15 +119,15 @@ class Learner(BaseAlgorithm):
     def start_episodes(self) -> None:
         """Begin a round, with a new episode in every environment."""
         self.num_timesteps += -self.num_timesteps % self.n_envs
-        for lane in range(self.n_envs):
-            self.start_episode(lane)
+        for env_index in range(self.n_envs):
+            self.start_episode(env_index)
 
-    def start_episode(self, lane: int) -> None:
-        task = self.tasks[lane]
+    def start_episode(self, env_index: int) -> None:
+        task = self.tasks[env_index]
         task.reset(derive(self._root_seed, Stream.TRAINING_EPISODES, self._started))
         self._started += 1
-        self.guide.begin_episode(lane)
-        self._begin(lane, task)
+        self.guide.begin_episode(env_index)
+        self._begin(env_index, task)
 
     def advance(
         self,
@@ -141,11 +141,11 @@ class Learner(BaseAlgorithm):
         """
         guide, tasks, n_envs = self.guide, self.tasks, self.n_envs
         while self.num_timesteps < until and self._episode_num != last_episode:
-            lane = self.num_timesteps % n_envs
-            if lane == 0:
+            env_index = self.num_timesteps % n_envs
+            if env_index == 0:
                 self._prefer()
-            task, p = tasks[lane], guide.probability(self.num_timesteps, lane)
-            action = guide.choose(task.decision, self._preferences[lane], p, self._exploring[lane])
+            task, p = tasks[env_index], guide.probability(self.num_timesteps, env_index)
+            action = guide.choose(task.decision, self._preferences[env_index], p, self._exploring[env_index])
             reward, terminated, truncated = task.step(action)
             self.num_timesteps += 1
 
@@ -154,15 +154,15 @@ class Learner(BaseAlgorithm):
             if abs(learnt) > self.largest_reward:
                 self.largest_reward = abs(learnt)
             final = terminated or (task.is_atari and "cut" in task.info)
-            self._store(lane, task, action, p, learnt, final, done)
+            self._store(env_index, task, action, p, learnt, final, done)
             if on_step is not None:
                 on_step(task, action, reward, done)
             if done:
                 self._episode_num += 1
-                guide.end_episode(lane, task)
+                guide.end_episode(env_index, task)
                 self.on_episode(task.episode())
-                self.start_episode(lane)
-            if lane == n_envs - 1:
+                self.start_episode(env_index)
+            if env_index == n_envs - 1:
                 self._after_round()
 
     def dump_logs(self, iteration: int = 0) -> None:
@@ -187,7 +187,7 @@ class Learner(BaseAlgorithm):
             figures["rollout/ep_len_mean"] = safe_mean([info["l"] for info in self.ep_info_buffer])
         return figures
 
-    def note_episode(self, episode: Episode) -> None:
+    def note_episode(self, episode: EpisodeResult) -> None:
         assert self.ep_info_buffer is not None
         self.ep_info_buffer.append({"r": episode.total_reward, "l": episode.length})
 

@@ -79,13 +79,13 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         inputs = [self.target_weights, *map(torch.from_numpy, (self.picks, *tables))]
         self.optimiser.bind(objective, inputs, len(tables), self.compile)
 
-    def _begin(self, lane: int, task: Task) -> None:
-        self.replay.begin(lane, task.obs, self.guide.masks(task))
+    def _begin(self, env_index: int, task: Task) -> None:
+        self.replay.begin(env_index, task.obs, self.guide.masks(task))
 
     def _store(
-        self, lane: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
+        self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
     ) -> None:
-        self.replay.add(lane, action, reward, task.obs, self.guide.masks(task), final)
+        self.replay.add(env_index, action, reward, task.obs, self.guide.masks(task), final)
 
     def _random_preferences(self) -> list[float]:
         return self.generator.random(self.tasks[0].n_actions).tolist()
@@ -143,9 +143,9 @@ class EpsilonGreedy(Replaying):
         self._preferences = (
             [[]] * self.n_envs if all(exploring) else self.scores(self._observations()).tolist()
         )
-        for lane, explores in enumerate(exploring):
+        for env_index, explores in enumerate(exploring):
             if explores:
-                self._preferences[lane] = self._random_preferences()
+                self._preferences[env_index] = self._random_preferences()
                 self.explored += 1
 
     def _figures(self) -> dict[str, float]:

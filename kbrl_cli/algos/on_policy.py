@@ -66,15 +66,15 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         row = len(self.rollout)
         self._preferences = self._gumbel_preferences(self.scores(self.rollout.obs[row : row + self.n_envs]))
 
-    def _begin(self, lane: int, task: Task) -> None:
-        self.rollout.set_state(lane, task.obs, self.guide.masks(task))
+    def _begin(self, env_index: int, task: Task) -> None:
+        self.rollout.set_state(env_index, task.obs, self.guide.masks(task))
 
     def _store(
-        self, lane: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
+        self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
     ) -> None:
         self.rollout.add(action, p, reward, final or done, task.obs if done and not final else None)
         if not done:
-            self._begin(lane, task)
+            self._begin(env_index, task)
 
     def _after_round(self) -> None:
         rollout = self.rollout

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from kbrl_cli.algos import kernel
+from kbrl_cli.algos.compile import kernel
 from kbrl_cli.algos.updates.descent import Objective, Rate, descend, unflatten
 
 NO_LIMIT = 1e30

@@ -66,33 +66,33 @@ class Replay:
         for table, part in zip((*self.tables, self._stored_at), parts, strict=True):
             table[: len(part)] = part
 
-    def begin(self, lane: int, obs: np.ndarray, masks: np.ndarray) -> None:
-        """Start an episode of environment `lane` in the given state."""
-        self._flush(lane, self.gamma)
+    def begin(self, env_index: int, obs: np.ndarray, masks: np.ndarray) -> None:
+        """Start an episode of environment `env_index` in the given state."""
+        self._flush(env_index, self.gamma)
         if self.stacks is None:
-            self._current[lane] = self._write(obs, masks)
+            self._current[env_index] = self._write(obs, masks)
             return
         rows = [self._write(obs[0], masks)]
         for before, frame in pairwise(obs):
             rows.append(rows[-1] if np.array_equal(before, frame) else self._write(frame, masks))
-        self._current[lane] = rows[-1]
+        self._current[env_index] = rows[-1]
         self.stacks[rows[-1]] = rows
 
     def add(
-        self, lane: int, action: int, reward: float, obs: np.ndarray, masks: np.ndarray, final: bool
+        self, env_index: int, action: int, reward: float, obs: np.ndarray, masks: np.ndarray, final: bool
     ) -> None:
         """Store a step that led to `obs`. If `final`, no value is bootstrapped across it."""
-        before = self._current[lane]
+        before = self._current[env_index]
         if self.stacks is None:
             row = self._write(obs, masks)
         else:
             row = self._write(obs[-1], masks)
             self.stacks[row, :-1], self.stacks[row, -1] = self.stacks[before, 1:], row
-        self._current[lane] = row
-        pending = self._pending[lane]
+        self._current[env_index] = row
+        pending = self._pending[env_index]
         pending.append((before, action, reward))
         if final:
-            self._flush(lane, 0.0)
+            self._flush(env_index, 0.0)
         elif len(pending) == self.n_steps:
             self._store(pending, row, self.gamma)
 
@@ -114,10 +114,10 @@ class Replay:
             self.oldest += 1
         return row
 
-    def _flush(self, lane: int, last_discount: float) -> None:
-        pending = self._pending[lane]
+    def _flush(self, env_index: int, last_discount: float) -> None:
+        pending = self._pending[env_index]
         while pending:
-            self._store(pending, self._current[lane], last_discount)
+            self._store(pending, self._current[env_index], last_discount)
 
     def _store(self, pending: deque[tuple[int, int, float]], next_row: int, last_discount: float) -> None:
         total = 0.0

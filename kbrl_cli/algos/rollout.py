@@ -7,7 +7,7 @@ from kbrl_cli.algos.updates.on_policy import Column
 
 
 class Rollout:
-    """Row `t * n_envs + lane` is step t of that environment; `obs` has one more round of rows, for
+    """Row `t * n_envs + env_index` is step t of that environment; `obs` has one more round of rows, for
     the states that follow the last steps."""
 
     STATE = ("obs", "masks", "steps", "_outcomes", "_last_states", "_last_rows")
@@ -27,9 +27,9 @@ class Rollout:
     def __len__(self) -> int:
         return len(self._outcomes)
 
-    def set_state(self, lane: int, obs: np.ndarray, masks: np.ndarray) -> None:
-        """Note the state in which environment `lane` will next act."""
-        row = len(self._outcomes) + (lane - len(self._outcomes)) % self.n_envs
+    def set_state(self, env_index: int, obs: np.ndarray, masks: np.ndarray) -> None:
+        """Note the state in which environment `env_index` will next act."""
+        row = len(self._outcomes) + (env_index - len(self._outcomes)) % self.n_envs
         self.obs[row], self.masks[row] = obs, masks
 
     def add(self, action: int, p: float, reward: float, ended: bool, cut_off_in: np.ndarray | None) -> None:

@@ -10,7 +10,7 @@ from kbrl_cli.commands.options import ENV_OPTIONS, PYTHON_RULE_OPTIONS, Env, Epi
 from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
-    from kbrl_cli.runs.audit import Audit, Play
+    from kbrl_cli.tools.check import Audit, Play
 
 _POLICIES = {"rules": "the rules alone", "shield": "random, shielded", "random": "random"}
 
@@ -32,9 +32,9 @@ def check(
     """
     from kbrl_cli.envs.make import make_env
     from kbrl_cli.knowledge.translate import standalone
-    from kbrl_cli.runs.audit import audit
     from kbrl_cli.runs.failure import failing_as
     from kbrl_cli.runs.settings import resolve_knowledge
+    from kbrl_cli.tools.check import audit
 
     knowledge = resolve_knowledge(env=env, rules=file, **options)
     with make_env(knowledge) as made:

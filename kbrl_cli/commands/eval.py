@@ -40,9 +40,9 @@ def eval(
 
     A run's folder never imports code by itself: name its Python again, with the flags that trained it.
     """
-    from kbrl_cli.runs.cast import cast
+    from kbrl_cli.runs.players import choose_player
 
-    who = cast(folder, env, rules, mode, best, **options)
+    who = choose_player(folder, env, rules, mode, best, **options)
     scores = who.score(episodes or DEFAULT_EPISODES, seed or 0)
     if as_json:
         output.print_json(

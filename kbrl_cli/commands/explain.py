@@ -23,7 +23,7 @@ from kbrl_cli.errors import UserError
 if TYPE_CHECKING:
     from kbrl_cli.knowledge.explanation import Account, Explanation, Reason
     from kbrl_cli.knowledge.program import Program
-    from kbrl_cli.runs.inquiry import Step
+    from kbrl_cli.tools.explain import Step
 
 
 @takes(ENV_OPTIONS, PYTHON_RULE_OPTIONS)
@@ -52,9 +52,9 @@ def explain(
     **options: Any,
 ) -> None:
     """Say what the rules advise and forbid in one state, and why."""
-    from kbrl_cli.runs import inquiry
-    from kbrl_cli.runs.cast import cast
     from kbrl_cli.runs.folder import CONFIG, RULES
+    from kbrl_cli.runs.players import choose_player
+    from kbrl_cli.tools.explain import about_rules, about_step
 
     given = [
         flag
@@ -70,22 +70,22 @@ def explain(
             raise UserError(
                 f"a run takes --seed and --step; for {given[0]}, name {Path(file) / RULES} and --env"
             )
-        answer = inquiry.about_step(cast(Path(file), env, None, mode, best, **options), seed or 0, step or 0)
+        answer = about_step(choose_player(Path(file), env, None, mode, best, **options), seed or 0, step or 0)
     elif env is None:
         raise UserError(f"no environment is named: a rule file needs --env, and there is no folder {file}")
     else:
-        who = cast(None, env, file, mode, best, **options)
+        who = choose_player(None, env, file, mode, best, **options)
         if step is not None:
-            answer = inquiry.about_step(who, seed or 0, step)
+            answer = about_step(who, seed or 0, step)
         elif given or plot is not None:
-            answer = inquiry.about_rules(who.settings, state, info, fluents, seed or 0)
+            answer = about_rules(who.settings, state, info, fluents, seed or 0)
         else:
             raise UserError(
                 "which state? Give --state NUMBERS, --fluents TEXT, or --step N of the rules' own play"
             )
 
     if plot is not None:
-        from kbrl_cli.reports.cloud_plot import plot_clouds
+        from kbrl_cli.tools.cloud_plot import plot_clouds
 
         plot_clouds(plot, answer.rules.clouds, answer.explanation)
         output.note(f"wrote {plot}")

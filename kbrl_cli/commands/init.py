@@ -22,9 +22,9 @@ def init(
 ) -> None:
     """Write a commented rule file to start from."""
     from kbrl_cli.envs.make import make_env
-    from kbrl_cli.envs.rulebook import world_of
-    from kbrl_cli.knowledge.starter import starter
+    from kbrl_cli.envs.rule_files import world_of
     from kbrl_cli.runs.settings import resolve_knowledge
+    from kbrl_cli.tools.init import starter
 
     if file and out:
         raise UserError("FILE and --out each name the file: leave one out")

@@ -24,7 +24,7 @@ from kbrl_cli.commands.options import (
 from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
-    from kbrl_cli.runs.trace import Trace
+    from kbrl_cli.tools.trace import Trace
 
 DEFAULT_FRAMES = 1000
 
@@ -57,18 +57,18 @@ def play(
     They show the rules that fired and each intervention. It is the first episode that `kbrl eval`
     plays with the same options.
     """
-    from kbrl_cli.runs.cast import cast
-    from kbrl_cli.runs.film import Film
-    from kbrl_cli.runs.trace import trace, write_csv
+    from kbrl_cli.runs.players import choose_player
+    from kbrl_cli.tools.trace import trace, write_csv
+    from kbrl_cli.tools.video import Video
 
     csv = _trace_path(video, csv)
     span = _span(start or 0, steps, video is not None)
     if fps is not None and not 0.1 <= fps <= 50:
         raise UserError(f"--fps should be from 0.1 to 50, not {fps:g}")
 
-    who = cast(folder, env, rules, mode, best, **options)
+    who = choose_player(folder, env, rules, mode, best, **options)
     with who.open("rgb_array" if video else None) as (task, player):
-        film = Film(task.env, who.title, fps) if video else None
+        film = Video(task.env, who.title, fps) if video else None
         played = trace(player, task, seed or 0, span, film.shoot if film else lambda _: None)
         if not played.moments:
             raise UserError(f"--start {start} is too late: the episode has {len(task.actions)} steps")
@@ -87,7 +87,7 @@ def play(
 
 def _trace_path(video: Path | None, csv: Path | None) -> Path:
     """Where the CSV goes, once both paths are known to be usable."""
-    from kbrl_cli.runs.trace import is_trace
+    from kbrl_cli.tools.trace import is_trace
 
     for flag, path, suffix in (("--video", video, ".gif"), ("--csv", csv, ".csv")):
         if path is not None and (path.suffix.lower() != suffix or path.is_dir()):
@@ -105,7 +105,7 @@ def _trace_path(video: Path | None, csv: Path | None) -> Path:
 
 
 def _span(start: int, steps: int | None, drawn: bool) -> range:
-    from kbrl_cli.runs.film import MAX_FRAMES
+    from kbrl_cli.tools.video import MAX_FRAMES
 
     if drawn and steps is not None and steps > MAX_FRAMES:
         raise UserError(

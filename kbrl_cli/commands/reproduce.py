@@ -14,7 +14,7 @@ from kbrl_cli.errors import RunError
 if TYPE_CHECKING:
     from kbrl_cli.reproduce.study import Study
     from kbrl_cli.reproduce.summary import Summary
-    from kbrl_cli.runs.sweep.plan import Arm
+    from kbrl_cli.sweeps.plan import Arm
 
 
 def reproduce(
@@ -44,7 +44,7 @@ def reproduce(
 
     from kbrl_cli.reproduce.summary import summarise
     from kbrl_cli.runs.naming import DEFAULT_ROOT
-    from kbrl_cli.runs.sweep.driver import machines
+    from kbrl_cli.sweeps.driver import machines
 
     # Whatever is wrong with the options should show now, and not after hours of other experiments.
     plans = [study.arms(None if seeds is None else comma_list(seeds)) for study in chosen]

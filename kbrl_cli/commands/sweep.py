@@ -25,9 +25,9 @@ from kbrl_cli.commands.progress import progress
 from kbrl_cli.errors import RunError, UserError
 
 if TYPE_CHECKING:
-    from kbrl_cli.runs.sweep.driver import Outcome
-    from kbrl_cli.runs.sweep.plan import Arm
-    from kbrl_cli.runs.sweep.tracker import SweepProgress
+    from kbrl_cli.sweeps.driver import Outcome
+    from kbrl_cli.sweeps.plan import Arm
+    from kbrl_cli.sweeps.tracker import SweepProgress
 
 GRID_OPTIONS = {
     "env": several(metavar="ENV,", help="Environments."),
@@ -55,9 +55,9 @@ def sweep(
     **options: Any,
 ) -> None:
     """Train every combination over seeds, and report. The same command again resumes it."""
-    from kbrl_cli.runs.sweep.driver import default_folder
-    from kbrl_cli.runs.sweep.experiment import Experiment, parse_experiment, read_experiment
-    from kbrl_cli.runs.sweep.plan import plan
+    from kbrl_cli.sweeps.driver import default_folder
+    from kbrl_cli.sweeps.experiment import Experiment, parse_experiment, read_experiment
+    from kbrl_cli.sweeps.plan import plan
 
     options |= {name: _split(options[name]) for name in (*GRID_OPTIONS, "obs") if name in options}
     options["vary"] = literals.pairs(vary or [], "--vary", literals.alternatives)
@@ -78,8 +78,8 @@ def sweep(
 
 
 def run_with_progress(arms: "list[Arm]", folder: Path, jobs: int | None, scheduler: str | None) -> "Outcome":
-    from kbrl_cli.runs.sweep.driver import machines, run_sweep
-    from kbrl_cli.runs.sweep.origin import record_origin
+    from kbrl_cli.sweeps.driver import machines, run_sweep
+    from kbrl_cli.sweeps.origin import record_origin
 
     record = partial(record_origin, folder, jobs, scheduler)
     with machines(jobs, scheduler) as where, progress(folder) as show:
@@ -100,8 +100,8 @@ def _status(now: "SweepProgress") -> str:
 
 
 def _list_runs(arms: "list[Arm]", folder: Path, as_json: bool) -> None:
-    from kbrl_cli.runs.sweep.driver import is_done, refuse_other_sweep
-    from kbrl_cli.runs.sweep.plan import runs_of
+    from kbrl_cli.sweeps.driver import is_done, refuse_other_sweep
+    from kbrl_cli.sweeps.plan import runs_of
 
     refuse_other_sweep(folder, arms)
     rows = [

@@ -60,7 +60,7 @@ class Encoder:
         )
 
     @property
-    def is_picture(self) -> bool:
+    def is_image(self) -> bool:
         return self._image is not None
 
     def encode(self, obs: Any, memory: np.ndarray | None = None) -> np.ndarray:

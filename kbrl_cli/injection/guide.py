@@ -34,7 +34,7 @@ class Guide:
         self.tally, self.weaning, has_advice = Tally(), Weaning(), False
         if task is not None and task.rules is not None:
             self.tally = Tally(task.rules, task.first_id)
-            self.weaning = Weaning(reward_threshold(task.env), PICTURE_STEPS * task.encoder.is_picture)
+            self.weaning = Weaning(reward_threshold(task.env), PICTURE_STEPS * task.encoder.is_image)
             has_advice = task.rules.has_advice
         self.schedule = schedule or Schedule()
         self.random = Random(seed)
@@ -44,17 +44,17 @@ class Guide:
         self._scheduled = has_advice and method in ("teach", "override", "mask")
         self._advising = [True] * n_envs
 
-    def begin_episode(self, lane: int) -> None:
+    def begin_episode(self, env_index: int) -> None:
         if self.weans:
-            self._advising[lane] = self.weaning.advise_next()
+            self._advising[env_index] = self.weaning.advise_next()
 
-    def end_episode(self, lane: int, task: Task) -> None:
+    def end_episode(self, env_index: int, task: Task) -> None:
         if self.weans:
-            self.weaning.observe(self._advising[lane], task.total_reward, len(task.actions))
+            self.weaning.observe(self._advising[env_index], task.total_reward, len(task.actions))
 
-    def probability(self, step: int, lane: int | None = None) -> float:
+    def probability(self, step: int, env_index: int | None = None) -> float:
         """The chance that advice applies: P(t), or 0 in an environment that now plays without it."""
-        if not self._scheduled or (lane is not None and not self._advising[lane]):
+        if not self._scheduled or (env_index is not None and not self._advising[env_index]):
             return 0.0
         return self.schedule.at(step)
 
@@ -72,14 +72,14 @@ class Guide:
 
     def choose(self, decision: Decision, preferences: Sequence[float], p: float, exploring: bool) -> int:
         """The action to execute. `exploring` says that the preferences are ε-greedy's random ones."""
-        action = wish = preferences.index(max(preferences))
+        action = proposed = preferences.index(max(preferences))
         if self.method != "none":
             advise = bool(decision.advised_indices) and (
                 exploring if self.method == "explore" else p > 0 and self.random.random() < p
             )
             self.advised_steps += advise
             action = steer(
-                wish,
+                proposed,
                 decision,
                 advise,
                 self.random,
@@ -87,5 +87,5 @@ class Guide:
                 preferences if self.method == "mask" else None,
             )
         if decision.fired:
-            self.tally.add(decision, wish, action)
+            self.tally.add(decision, proposed, action)
         return action

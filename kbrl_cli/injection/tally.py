@@ -22,11 +22,11 @@ class Tally:
         self._forbids = [rule.forbids for rule in rules.statements] if rules is not None else []
         self._first_id = first_id
         self._totals = np.zeros((len(self._forbids), 3), np.int64)
-        self._pending: list[Any] = []  # decision, wish, action, decision, ...
+        self._pending: list[Any] = []  # decision, proposed, action, decision, ...
 
-    def add(self, decision: Decision, wish: int, action: int) -> None:
-        """A step in which the agent wanted `wish` and `action` was executed (both indices)."""
-        self._pending += decision, wish, action
+    def add(self, decision: Decision, proposed: int, action: int) -> None:
+        """A step in which the agent wanted `proposed` and `action` was executed (both indices)."""
+        self._pending += decision, proposed, action
         if len(self._pending) > _MOST_PENDING:
             self._settle()
 
@@ -48,14 +48,14 @@ class Tally:
     def _settle(self) -> None:
         pending = self._pending
         kinds = Counter(zip(pending[::3], pending[1::3], pending[2::3], strict=True))
-        for (decision, wish, action), steps in kinds.items():
+        for (decision, proposed, action), steps in kinds.items():
             for position, ids in decision.fired:
                 # An `asp` block may forbid some of its ids and advise the others.
                 banned = ids & decision.forbidden if self._forbids[position] else frozenset()
                 advised = ids - banned
                 agreed, obeyed = (
                     id_ in advised if advised else id_ not in banned
-                    for id_ in (wish + self._first_id, action + self._first_id)
+                    for id_ in (proposed + self._first_id, action + self._first_id)
                 )
                 self._totals[position] += (steps, steps * (obeyed and not agreed), steps * agreed)
         pending.clear()

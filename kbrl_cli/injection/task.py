@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from kbrl_cli.knowledge.rules import Rules
 
 
-class Episode(NamedTuple):
+class EpisodeResult(NamedTuple):
     """What a finished episode came to. The return is the environment's own, unscaled."""
 
     total_reward: float
@@ -80,9 +80,9 @@ class Task:
         self.observe(raw, info, self.enforced and not truncated)
         return reward, terminated, truncated
 
-    def episode(self) -> Episode:
+    def episode(self) -> EpisodeResult:
         counts = dict(self.rules.counts) if self.rules is not None else {}
-        return Episode(self.total_reward, len(self.actions), self.violations, self.dead_ends, counts)
+        return EpisodeResult(self.total_reward, len(self.actions), self.violations, self.dead_ends, counts)
 
     def replay(self, seed: int, actions: list[int], obs: np.ndarray) -> bool:
         """Return to the middle of an episode; say whether that led to `obs` again."""

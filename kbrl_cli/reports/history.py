@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from kbrl_cli.csv_text import unguard
 from kbrl_cli.errors import UserError
-from kbrl_cli.reports.csvtext import unguard
 from kbrl_cli.reports.saved import empty_table, read_table
 
 _EVAL = {"step": float, "mode": str, "mean_return": float}

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
 
+from kbrl_cli.csv_text import unguard, write_rows
 from kbrl_cli.errors import UserError
 from kbrl_cli.reading import read_json, reading
-from kbrl_cli.reports.csvtext import unguard, write_rows
 from kbrl_cli.reports.saved import read_table
 
 RESULTS = "results.csv"

@@ -13,8 +13,8 @@ from kbrl_cli.reproduce.study import Study
 from kbrl_cli.runs.evaluation import evaluate_rules
 from kbrl_cli.runs.folder import locked, other_settings, write_json
 from kbrl_cli.runs.naming import digest, seeded_name
-from kbrl_cli.runs.sweep.origin import ORIGIN, record_origin
-from kbrl_cli.runs.sweep.plan import Arm, runs_of
+from kbrl_cli.sweeps.origin import ORIGIN, record_origin
+from kbrl_cli.sweeps.plan import Arm, runs_of
 
 _GROUP = "alone"
 

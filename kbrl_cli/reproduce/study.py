@@ -11,8 +11,8 @@ from kbrl_cli import bundled
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reading import reading
 from kbrl_cli.reproduce.claims import Claim
-from kbrl_cli.runs.sweep.experiment import Experiment, flatten, nest, parse_experiment, read_experiment
-from kbrl_cli.runs.sweep.plan import Arm, plan
+from kbrl_cli.sweeps.experiment import Experiment, flatten, nest, parse_experiment, read_experiment
+from kbrl_cli.sweeps.plan import Arm, plan
 
 SCALES = ("default", "paper")
 # One seed that is never reported, and no wait for the compiler.

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from kbrl_cli.atomic import write_bytes
-from kbrl_cli.reports.csvtext import unguard
+from kbrl_cli.csv_text import unguard
 from kbrl_cli.reports.report import Report, write_report
 from kbrl_cli.reports.results import write_csv
 from kbrl_cli.reports.statistics import Estimate
@@ -21,8 +21,8 @@ from kbrl_cli.reproduce.pairs import evaluations, training
 from kbrl_cli.reproduce.study import Study
 from kbrl_cli.reproduce.timing import timing
 from kbrl_cli.runs.folder import locked
-from kbrl_cli.runs.sweep.driver import MANIFEST
-from kbrl_cli.runs.sweep.origin import ORIGIN, read_origins
+from kbrl_cli.sweeps.driver import MANIFEST
+from kbrl_cli.sweeps.origin import ORIGIN, read_origins
 
 SUMMARY, PLOT = "summary", "plot.png"
 SMOKE_RUN = (

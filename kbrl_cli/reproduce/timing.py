@@ -10,7 +10,7 @@ from kbrl_cli.reports.saved import read_table
 from kbrl_cli.reproduce.findings import Findings, grouped, mean_text, number, per_run, runs_in
 from kbrl_cli.reproduce.panels import Panel, draw_panels
 from kbrl_cli.reproduce.study import Study
-from kbrl_cli.runs.sweep.origin import read_origins
+from kbrl_cli.sweeps.origin import read_origins
 
 
 def timing(study: Study, report: Report) -> Findings:

@@ -1,1 +1,1 @@
-"""Settings, single runs, evaluation, checkpoints and sweeps."""
+"""One run: its settings, training, evaluation and folder."""

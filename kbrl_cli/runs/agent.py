@@ -20,7 +20,7 @@ from kbrl_cli.runs.folder import read_settings
 from kbrl_cli.runs.models import BEST_MODEL, MODEL, load_learner
 from kbrl_cli.runs.settings import RunSettings
 from kbrl_cli.runs.spaces import read_spaces
-from kbrl_cli.runs.stage import encoder_for
+from kbrl_cli.runs.tasks import encoder_for
 
 
 class Agent:

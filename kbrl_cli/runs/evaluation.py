@@ -10,10 +10,10 @@ import numpy as np
 
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.injection.steering import steer
-from kbrl_cli.injection.task import Episode, Task
+from kbrl_cli.injection.task import EpisodeResult, Task
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.runs.settings import Knowledge, RunSettings
-from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.seeding import Stream, derive
 
 MODES = ("agent", "unshielded", "assisted", "rules")
@@ -32,7 +32,7 @@ class Scores:
 
 class Choice(NamedTuple):
     preferences: list[float]
-    wish: int  # the index of the most preferred action
+    proposed: int  # the index of the most preferred action
     action: int  # the index of the one to execute
 
 
@@ -52,12 +52,12 @@ class Player:
         return self.scores(np.array([task.obs for task in tasks])).tolist()
 
     def choose(self, decision: Decision, preferences: list[float], random: Random) -> int:
-        wish = preferences.index(max(preferences))
+        proposed = preferences.index(max(preferences))
         if not self.shielded:
-            return wish
+            return proposed
         for_shield = None if self.replace else preferences
         return steer(
-            wish, decision, self.advised, random, for_shield, preferences if self.mask_advice else None
+            proposed, decision, self.advised, random, for_shield, preferences if self.mask_advice else None
         )
 
 
@@ -84,7 +84,7 @@ def episode_seeds(seed: int, stream: Stream, episodes: int, *position: int) -> l
 
 def evaluate(player: Player, tasks: Sequence[Task], seeds: Sequence[int], cap: int | None = None) -> Scores:
     """Play an episode of at most `cap` steps for each seed, as many side by side as there are tasks."""
-    episodes: list[Episode] = []
+    episodes: list[EpisodeResult] = []
     for first in range(0, len(seeds), len(tasks)):
         wave = seeds[first : first + len(tasks)]
         playing = list(tasks[: len(wave)])

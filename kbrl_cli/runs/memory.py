@@ -8,7 +8,7 @@ import psutil
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.runs.settings import Knowledge, RunSettings
-from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.runs.tasks import open_tasks
 
 _LIBRARIES = 400 * 2**20  # Python with torch loaded
 _COPIES_OF_WEIGHTS = 16  # moments, gradient, target and best model, for up to three networks

@@ -5,9 +5,9 @@ import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from kbrl_cli.csv_text import write_rows
 from kbrl_cli.injection.guide import Guide
-from kbrl_cli.injection.task import Episode
-from kbrl_cli.reports.csvtext import write_rows
+from kbrl_cli.injection.task import EpisodeResult
 from kbrl_cli.runs.evaluation import Scores
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ class Records:
         self.intervals: list[list[Any]] = []
         self.started_at = time.time()
 
-    def add_episode(self, episode: Episode, step: int, seconds: float) -> None:
+    def add_episode(self, episode: EpisodeResult, step: int, seconds: float) -> None:
         watched = [episode.violations, episode.dead_ends] if self._rules is not None else [None, None]
         counts = [episode.counts[name] for name in self.count_names]
         self.episodes.append(

@@ -13,7 +13,7 @@ from kbrl_cli.runs.failure import failing_as
 from kbrl_cli.runs.folder import SUMMARY, write_json
 from kbrl_cli.runs.memory import refuse_too_large
 from kbrl_cli.runs.settings import RunSettings
-from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.runs.tasks import open_tasks
 
 
 class Progress(NamedTuple):
@@ -38,11 +38,11 @@ def execute(
     from kbrl_cli.runs.training import Training  # imports torch, which a finished run can do without
 
     n_envs = settings.hyperparams["n_envs"]
-    judges = side_by_side(settings, max(settings.eval_episodes, settings.final_episodes))
+    eval_tasks = side_by_side(settings, max(settings.eval_episodes, settings.final_episodes))
     try:
         # Without the folder's name, so that a sweep tells once of a cause that its runs share.
         with failing_as("training"):
-            with open_tasks(settings, n_envs + judges, enforced=settings.method != "none") as tasks:
+            with open_tasks(settings, n_envs + eval_tasks, enforced=settings.method != "none") as tasks:
                 summary = Training(settings, folder, tasks[:n_envs], tasks[n_envs:]).run(on_progress)
             write_json(folder / SUMMARY, summary)
     except StateError as error:

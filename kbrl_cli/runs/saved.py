@@ -11,7 +11,7 @@ from kbrl_cli.injection.task import Task
 from kbrl_cli.runs.evaluation import Player, Scores, episode_seeds, evaluate, player_for
 from kbrl_cli.runs.folder import read_settings
 from kbrl_cli.runs.settings import RunSettings
-from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.seeding import Stream
 
 # The options that name code. The rest of those given, such as `env_kwargs`, change the environment.

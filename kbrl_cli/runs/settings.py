@@ -43,7 +43,7 @@ class Knowledge(EnvConfig):
 
     def build_rules(self, env: "gym.Env") -> "Rules | None":
         """The rules for `env`, or None where nothing is known."""
-        from kbrl_cli.envs.rulebook import build_rules
+        from kbrl_cli.envs.rule_files import build_rules
 
         if not self.has_knowledge:
             return None
@@ -85,7 +85,7 @@ class RunSettings(Knowledge):
 def resolve_knowledge(**options: Any) -> Knowledge:
     """An environment and its rules, found and checked. None stands for an option not given."""
     from kbrl_cli.envs.make import resolve_env
-    from kbrl_cli.envs.rulebook import read_rules
+    from kbrl_cli.envs.rule_files import read_rules
 
     given = _given(options, Knowledge)
     if "env" not in given:

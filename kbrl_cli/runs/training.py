@@ -15,7 +15,7 @@ from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
 
 from kbrl_cli.algos.optimiser import flushing_denormals
 from kbrl_cli.errors import RunError, UserError
-from kbrl_cli.injection.task import Episode, Task
+from kbrl_cli.injection.task import EpisodeResult, Task
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.runs.checkpoint import damaged, read_checkpoint, write_checkpoint
 from kbrl_cli.runs.evaluation import Scores, episode_seeds, evaluate, player_for
@@ -42,10 +42,10 @@ class Training:
     )
 
     def __init__(
-        self, settings: RunSettings, folder: Path, tasks: Sequence[Task], judges: Sequence[Task]
+        self, settings: RunSettings, folder: Path, tasks: Sequence[Task], eval_tasks: Sequence[Task]
     ) -> None:
-        """`tasks` are trained in, and `judges` evaluated in."""
-        self.settings, self.folder, self.judges = settings, folder, judges
+        """`tasks` are trained in, and `eval_tasks` evaluated in."""
+        self.settings, self.folder, self.eval_tasks = settings, folder, eval_tasks
         self.learner = make_learner(settings, tasks)
         self.learner.on_episode = self._note_episode
         self.records = Records(settings.env, tasks[0].rules)
@@ -57,7 +57,7 @@ class Training:
         self._checkpoint_every = float(os.environ.get("KBRL_CHECKPOINT_SECONDS", 30))
 
     def run(self, on_progress: Callable[[Progress], None] | None) -> dict[str, Any]:
-        for notice in self.judges[0].encoder.notices:
+        for notice in self.eval_tasks[0].encoder.notices:
             log.warning(notice)
         self.learner.prepare(self.settings.steps)
         self._start()
@@ -85,10 +85,10 @@ class Training:
         except (KeyError, ValueError, TypeError, RuntimeError) as error:
             raise damaged(self.folder, error) from None
         log.info("Resuming at step %s.", f"{learner.num_timesteps:,}")
-        for lane, (task, episode) in enumerate(zip(learner.tasks, episodes, strict=True)):
+        for env_index, (task, episode) in enumerate(zip(learner.tasks, episodes, strict=True)):
             if not task.replay(*episode):
                 self.exact = False
-                learner.start_episode(lane)
+                learner.start_episode(env_index)
 
     def _logger(self) -> Logger:
         learner, root = self.learner, self.settings.tensorboard_log
@@ -143,9 +143,9 @@ class Training:
     def _evaluate(self, mode: str, stream: Stream, episodes: int) -> Scores:
         seeds = episode_seeds(self.settings.seed, stream, episodes, self.learner.num_timesteps)
         player = player_for(mode, self.settings, self.learner.scores)
-        return evaluate(player, self.judges, seeds, self.settings.eval_max_steps)
+        return evaluate(player, self.eval_tasks, seeds, self.settings.eval_max_steps)
 
-    def _note_episode(self, episode: Episode) -> None:
+    def _note_episode(self, episode: EpisodeResult) -> None:
         seconds = self.seconds + time.perf_counter() - self._chunk_began
         self.records.add_episode(episode, self.learner.num_timesteps, seconds)
         self.learner.note_episode(episode)
@@ -181,7 +181,7 @@ class Training:
 
     def _final_scores(self) -> dict[str, Scores]:
         """The last model in each mode that applies. A run that stopped at its goal has its `agent` row."""
-        rules, evaluations = self.judges[0].rules, self.records.evaluations
+        rules, evaluations = self.eval_tasks[0].rules, self.records.evaluations
         modes = [] if evaluations[-1][0] == self.learner.num_timesteps else ["agent"]
         if rules is not None and self.settings.method != "none":
             modes += ["unshielded"] * rules.has_shield + ["assisted"] * rules.has_advice + ["rules"]

@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 
-from kbrl_cli.envs.rulebook import build_rules
+from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.knowledge.advisors import ids_of
 from kbrl_cli.knowledge.diagnostics import StateError
 

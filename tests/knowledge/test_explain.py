@@ -8,7 +8,7 @@ import gymnasium as gym
 import pytest
 from PIL import Image
 
-from kbrl_cli.envs.rulebook import load_rules
+from kbrl_cli.envs.rule_files import load_rules
 
 
 def test_a_blocked_default_is_named_with_its_values(kbrl):

@@ -5,7 +5,7 @@ import multiprocessing
 import psutil
 import pytest
 
-from kbrl_cli.envs.rulebook import load_rules
+from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge import limits, sandbox
 from kbrl_cli.knowledge.diagnostics import StateError

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kbrl_cli import bundled
-from kbrl_cli.envs.rulebook import load_rules
+from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.knowledge.diagnostics import RuleError, StateError
 from kbrl_cli.knowledge.reasoner import NoModelError
 from kbrl_cli.knowledge.rules import Rules

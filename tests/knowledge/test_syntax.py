@@ -3,7 +3,7 @@
 import pytest
 
 from kbrl_cli import bundled
-from kbrl_cli.envs.rulebook import load_rules, read_rules
+from kbrl_cli.envs.rule_files import load_rules, read_rules
 from kbrl_cli.errors import UserError
 
 CLEAN = """\

@@ -8,7 +8,7 @@ from kbrl_cli import train
 from kbrl_cli.algos.hyperparams import EPSILON_GREEDY, ON_POLICY, combine
 from kbrl_cli.runs.models import make_learner
 from kbrl_cli.runs.settings import resolve
-from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.runs.tasks import open_tasks
 
 ENVS = Path(__file__).with_name("tiny_envs.py")
 

@@ -8,7 +8,7 @@ from itertools import pairwise, product
 import pytest
 import torch
 
-from kbrl_cli.algos import kernel, layouts
+from kbrl_cli.algos.compile import kernel, layouts
 
 needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="no C++ compiler")
 NO_COMPILER = "No C++ compiler was found, so the update runs uncompiled, which is slower."
@@ -115,7 +115,10 @@ def test_compiled_dqn_equals_eager_and_outlives_the_faults_of_its_cache(trained,
 )
 def test_with_no_compiler_a_run_says_so_and_is_the_eager_one(run, doors, monkeypatch, caplog, algo, view):
     monkeypatch.setenv("CXX", "no-such-compiler")
-    runs = [run(algo, compile=wish, steps=48, env_kwargs={"view": view}, **doors()) for wish in (True, False)]
+    runs = [
+        run(algo, compile=proposed, steps=48, env_kwargs={"view": view}, **doors())
+        for proposed in (True, False)
+    ]
     assert [record.message for record in caplog.records if record.name == "kbrl"] == [NO_COMPILER]
     assert not runs[0]["compiled"]
     first, second = (zipfile.Path(each["folder"] / "model.zip", "policy.pth").read_bytes() for each in runs)

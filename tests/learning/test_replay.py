@@ -22,17 +22,17 @@ class Naive:
         self.n_steps, self.depth, self.random = n_steps, depth, np.random.default_rng(seed)
         self.frames, self.steps, self.waiting, self.transitions = count(1), count(), {}, []
 
-    def begin(self, lane, alike):
+    def begin(self, env_index, alike):
         frames = [next(self.frames) for _ in range(self.depth)]
-        self.waiting[lane] = [], self._state([frames[0]] * self.depth if alike else frames)
-        return self.waiting[lane][1]
+        self.waiting[env_index] = [], self._state([frames[0]] * self.depth if alike else frames)
+        return self.waiting[env_index][1]
 
-    def step(self, lane, ending):
-        steps, before = self.waiting[lane]
+    def step(self, env_index, ending):
+        steps, before = self.waiting[env_index]
         after = self._state([*before[0][1:, 0], next(self.frames)])
         action, reward = next(self.steps), float(self.random.integers(-3, 4))
         steps.append((before, action, reward))
-        self.waiting[lane] = steps, after
+        self.waiting[env_index] = steps, after
         while steps and (ending != "on" or len(steps) == self.n_steps):
             total = sum(GAMMA**i * step[2] for i, step in enumerate(steps))
             discount = 0 if ending in ("terminated", "cut") else GAMMA ** len(steps)
@@ -66,15 +66,15 @@ def test_every_sample_is_one_of_the_latest_transitions(
         return Replay(size, shape, dtype, 3, stacked=stacked, n_envs=n_envs, n_steps=n_steps, gamma=GAMMA)
 
     replay, naive, random = new_replay(), Naive(n_steps, depth, seed), np.random.default_rng(seed)
-    for lane in range(n_envs):
-        replay.begin(lane, *naive.begin(lane, alike=True))
+    for env_index in range(n_envs):
+        replay.begin(env_index, *naive.begin(env_index, alike=True))
     while replay.written < 2 * replay.rows + 50:
-        for lane in range(n_envs):
+        for env_index in range(n_envs):
             ends = random.integers(100) < percent_ending
             ending = random.choice(["terminated", "truncated", "cut"]) if ends else "on"
-            replay.add(lane, *naive.step(lane, ending), final=ending in ("terminated", "cut"))
+            replay.add(env_index, *naive.step(env_index, ending), final=ending in ("terminated", "cut"))
             if ending in ("terminated", "truncated"):
-                replay.begin(lane, *naive.begin(lane, alike=random.random() < 0.5))
+                replay.begin(env_index, *naive.begin(env_index, alike=random.random() < 0.5))
         if not naive.transitions or random.random() > 0.1:
             continue
 

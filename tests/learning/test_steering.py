@@ -90,7 +90,7 @@ def test_the_advice_rate_follows_the_schedule(run, doors):
     np.testing.assert_allclose(progress.advice_rate, np.array([0.6, 0.15]) / np.log(4), atol=0.04)
 
 
-# Door 3 is closed and door 1 is good. Each step is (wish, executed action, times).
+# Door 3 is closed and door 1 is good. Each step is (proposed, executed action, times).
 STEPS = [(3, 1, 1), (3, 0, 2), (0, 1, 4), (0, 0, 8), (1, 1, 16)]
 SHIELD, ADVICE = [31, 3, 28], [31, 5, 16]
 FORBID, ADVISE = "forbid(go(A)) :- holds(closed(A)).", "advise(go(A)) :- holds(good(A))."
@@ -111,8 +111,8 @@ def test_the_tally_of_each_kind_of_rule(make, doors, tiny_envs, rules, python, w
     start = 0 if python else 5
     task = make(env_kwargs={"start": start}, **doors(rules, start), **functions).tasks[0]
     tally, decision = Tally(task.rules, start), task.rules.decide(np.zeros(2), {"closed": 3, "good": 1})
-    for wish, action, times in STEPS:
+    for proposed, action, times in STEPS:
         for _ in range(times):
-            tally.add(decision, wish, action)
+            tally.add(decision, proposed, action)
     assert tally.take() == wanted
     assert not np.any(tally.take())

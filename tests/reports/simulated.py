@@ -5,7 +5,7 @@ import json
 
 import numpy as np
 
-from kbrl_cli.reports.csvtext import guard
+from kbrl_cli.csv_text import guard
 from kbrl_cli.reports.results import write_results
 
 RULES = ("move(left) if leaning(left).", "-move(right) if at(rightest).")

@@ -14,8 +14,8 @@ from markdown_it import MarkdownIt
 from typer.testing import CliRunner
 
 from kbrl_cli.commands.app import app
+from kbrl_cli.csv_text import guard, unguard
 from kbrl_cli.reports import plots
-from kbrl_cli.reports.csvtext import guard, unguard
 from kbrl_cli.reports.markup import latex_text
 from kbrl_cli.reports.report import build_report, write_report
 

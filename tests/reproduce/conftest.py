@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 
 from kbrl_cli.commands.app import app
 from kbrl_cli.reports.results import write_results
-from kbrl_cli.runs.sweep.origin import record_origin
-from kbrl_cli.runs.sweep.plan import runs_of
+from kbrl_cli.sweeps.origin import record_origin
+from kbrl_cli.sweeps.plan import runs_of
 
 ROOT = Path(__file__).parents[2]
 

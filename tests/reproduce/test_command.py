@@ -8,7 +8,7 @@ import pytest
 from kbrl_cli import bundled
 from kbrl_cli.reproduce.methods import sticky_return
 from kbrl_cli.runs import saved
-from kbrl_cli.runs.sweep.driver import Outcome
+from kbrl_cli.sweeps.driver import Outcome
 
 
 def test_it_lists_the_experiments_cheapest_first(kbrl):

@@ -8,9 +8,9 @@ import torch
 from kbrl_cli.reproduce.study import studies
 from kbrl_cli.runs import presets
 from kbrl_cli.runs.models import make_learner
-from kbrl_cli.runs.stage import open_tasks
-from kbrl_cli.runs.sweep.experiment import read_experiment
-from kbrl_cli.runs.sweep.plan import plan, runs_of
+from kbrl_cli.runs.tasks import open_tasks
+from kbrl_cli.sweeps.experiment import read_experiment
+from kbrl_cli.sweeps.plan import plan, runs_of
 
 EXPERIMENTS = Path(__file__).parents[2] / "experiments"
 

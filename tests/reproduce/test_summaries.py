@@ -10,8 +10,8 @@ from kbrl_cli.reports.statistics import Estimate
 from kbrl_cli.reproduce.claims import verdict
 from kbrl_cli.reproduce.study import studies
 from kbrl_cli.reproduce.summary import read_summary, summarise
-from kbrl_cli.runs.sweep.experiment import read_experiment
-from kbrl_cli.runs.sweep.plan import plan
+from kbrl_cli.sweeps.experiment import read_experiment
+from kbrl_cli.sweeps.plan import plan
 
 
 @pytest.fixture

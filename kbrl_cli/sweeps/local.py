@@ -13,7 +13,7 @@ from typing import Any
 import psutil
 
 from kbrl_cli.errors import UserError
-from kbrl_cli.runs.sweep.pool import Job, Pool
+from kbrl_cli.sweeps.pool import Job, Pool
 
 logger = logging.getLogger("kbrl")
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from kbrl_cli.envs.gridworld import GridWorld
 from kbrl_cli.envs.make import make_env
-from kbrl_cli.envs.rulebook import build_rules
+from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.task import Task
 from kbrl_cli.knowledge.decision import Decision
@@ -18,12 +18,12 @@ from kbrl_cli.knowledge.diagnostics import StateError, listing
 from kbrl_cli.knowledge.explanation import Explanation, explain
 from kbrl_cli.knowledge.observed import UNNAMED
 from kbrl_cli.knowledge.rules import DeadEndError, Rules, state_text
-from kbrl_cli.knowledge.typed import read_fluents, read_numbers, read_state
 from kbrl_cli.knowledge.world import RAM
 from kbrl_cli.literals import literal
-from kbrl_cli.runs.cast import Cast
 from kbrl_cli.runs.evaluation import walk
+from kbrl_cli.runs.players import PlayerSource
 from kbrl_cli.runs.settings import Knowledge
+from kbrl_cli.tools.typed_state import read_fluents, read_numbers, read_state
 
 
 @dataclass
@@ -64,7 +64,7 @@ def about_rules(
         return Answer(rules, _under_fluents(rules, fluents or ""))
 
 
-def about_step(who: Cast, seed: int, step: int) -> Answer:
+def about_step(who: PlayerSource, seed: int, step: int) -> Answer:
     """A step of the episode that `kbrl eval` and `kbrl play` show for `seed`."""
     absent = f"there is no step {step}: with --seed {seed} the episode"
     with who.open() as (task, player):
@@ -78,7 +78,7 @@ def about_step(who: Cast, seed: int, step: int) -> Answer:
             raise UserError(f"{absent} has the steps 0 to {len(task.actions) - 1}")
         moment = Step(seed, step, state_text(task.raw), choice.action + task.first_id)
         if player.scores is not None:
-            moment.wanted = choice.wish + task.first_id
+            moment.wanted = choice.proposed + task.first_id
             moment.preferences = dict(enumerate(choice.preferences, task.first_id))
         return _explained(task, task.decision, moment)
 

@@ -22,10 +22,10 @@ from kbrl_cli.runs.folder import (
 )
 from kbrl_cli.runs.memory import memory_needed
 from kbrl_cli.runs.naming import DEFAULT_ROOT, digest, identity, slug, split_seeded_name
-from kbrl_cli.runs.sweep.local import ThisMachine
-from kbrl_cli.runs.sweep.plan import Arm, Run, runs_of
-from kbrl_cli.runs.sweep.pool import Job
-from kbrl_cli.runs.sweep.tracker import SweepProgress, Tracker
+from kbrl_cli.sweeps.local import ThisMachine
+from kbrl_cli.sweeps.plan import Arm, Run, runs_of
+from kbrl_cli.sweeps.pool import Job
+from kbrl_cli.sweeps.tracker import SweepProgress, Tracker
 
 MANIFEST = "sweep.json"
 _SECONDS_BETWEEN_SAVES = 5
@@ -60,7 +60,7 @@ def machines(jobs: int | None = None, scheduler: str | None = None) -> Iterator[
     if jobs is not None:
         raise UserError("--jobs is for this machine: with --scheduler, each worker thread makes one run")
     try:
-        from kbrl_cli.runs.sweep.cluster import Cluster
+        from kbrl_cli.sweeps.cluster import Cluster
     except ModuleNotFoundError as error:
         raise UserError(f"--scheduler needs Dask, kbrl's `cluster` extra ({error})") from None
     with closing(Cluster(scheduler)) as cluster:

@@ -18,8 +18,8 @@ from pathlib import Path
 from typing import Any
 
 from kbrl_cli.runs.interrupts import INTERRUPTED
-from kbrl_cli.runs.sweep import worker
-from kbrl_cli.runs.sweep.worker import Tell, receive, send
+from kbrl_cli.sweeps import worker
+from kbrl_cli.sweeps.worker import Tell, receive, send
 
 _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
 _POLL_SECONDS = 0.1

@@ -14,7 +14,7 @@ from stable_baselines3.common.vec_env import VecEnv
 
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.injection.behaviour import masked
-from kbrl_cli.injection.hooks import Hooks, PolicyHooks, QHooks, action_scores
+from kbrl_cli.injection.sb3.hooks import Hooks, PolicyHooks, QHooks, action_scores
 
 _METHODS = ("mask", "override", "explore")
 # By the update, so that a subclass is served as long as it leaves that alone.

@@ -6,11 +6,11 @@ from decimal import Decimal
 from pathlib import Path
 from typing import NamedTuple
 
-from kbrl_cli.envs.rulebook import build_rules
+from kbrl_cli.csv_text import write_rows
+from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.injection.task import Task
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.program import RuleInfo
-from kbrl_cli.reports.csvtext import write_rows
 from kbrl_cli.runs.evaluation import Player, walk
 
 HEADER = (
@@ -72,7 +72,7 @@ def trace(player: Player, task: Task, seed: int, steps: range, watch: Callable[[
             finished = False
             break
         if step in steps:
-            action, wanted = named(choice.action), None if player.scores is None else named(choice.wish)
+            action, wanted = named(choice.action), None if player.scores is None else named(choice.proposed)
             concerned = {action.id, (wanted or action).id}
             fired = sorted(task.decision.fired, key=lambda each: concerned.isdisjoint(each[1]))
             said = [rules.statements[position] for position, _ in fired]

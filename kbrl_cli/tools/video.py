@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from kbrl_cli.atomic import atomic_write
 from kbrl_cli.envs.imports import describe
 from kbrl_cli.errors import UserError
-from kbrl_cli.runs.trace import Moment, Trace, cite
+from kbrl_cli.tools.trace import Moment, Trace, cite
 
 # Frames are kept until the file is written, at about a quarter of a megabyte each.
 MAX_FRAMES = 3000
@@ -29,7 +29,7 @@ _ADVICE, _SHIELD, _VIOLATION = "#5cc8ff", "#ffb020", "#ff5c5c"
 Line = tuple[str, str]  # a text and its colour
 
 
-class Film:
+class Video:
     """Call `shoot` before each step, and `save` after the last."""
 
     def __init__(self, env: gym.Env, title: str, fps: float | None) -> None:

@@ -14,7 +14,7 @@ from kbrl_cli.knowledge.reasoner import NoModelError
 from kbrl_cli.knowledge.rules import Rules, state_text
 from kbrl_cli.runs.evaluation import episode_seeds
 from kbrl_cli.runs.settings import Knowledge
-from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.seeding import Stream
 
 EPISODES, STEPS, ATARI_STEPS = 100, 20_000, 5_000

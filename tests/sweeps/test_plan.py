@@ -4,10 +4,10 @@ from types import SimpleNamespace
 import pytest
 
 from kbrl_cli.errors import UserError
-from kbrl_cli.runs.sweep import local
-from kbrl_cli.runs.sweep.driver import default_folder
-from kbrl_cli.runs.sweep.experiment import parse_experiment, parse_seeds, read_experiment
-from kbrl_cli.runs.sweep.plan import plan, runs_of
+from kbrl_cli.sweeps import local
+from kbrl_cli.sweeps.driver import default_folder
+from kbrl_cli.sweeps.experiment import parse_experiment, parse_seeds, read_experiment
+from kbrl_cli.sweeps.plan import plan, runs_of
 
 TABLE = """\
 # Two learners × two discounts, 有无规则

@@ -22,7 +22,7 @@ from kbrl_cli.atomic import write_bytes
 from kbrl_cli.envs.imports import describe
 from kbrl_cli.errors import RunError, UserError
 from kbrl_cli.runs.folder import CONFIG, contents, locked
-from kbrl_cli.runs.sweep.pool import Job, Pool
+from kbrl_cli.sweeps.pool import Job, Pool
 
 logger = logging.getLogger("kbrl")
 

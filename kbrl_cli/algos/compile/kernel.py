@@ -20,7 +20,7 @@ import torch
 from filelock import FileLock
 from torch import Tensor
 
-from kbrl_cli.algos import layouts
+from kbrl_cli.algos.compile import layouts
 from kbrl_cli.injection import behaviour
 
 log = logging.getLogger("kbrl")
@@ -175,9 +175,9 @@ def _cache_folder() -> Path:
 @cache
 def _platform() -> str:
     """Our formulas, torch and the processor: native code is built for this one's instructions."""
-    here = Path(__file__)
-    formulas = [here, *(here.with_name(f"{name}.py") for name in ("layouts", "networks", "convolution"))]
-    formulas += [*sorted(here.with_name("updates").glob("*.py")), Path(inspect.getfile(behaviour))]
+    algos = Path(__file__).parents[1]
+    formulas = [algos / "networks.py", algos / "convolution.py", Path(inspect.getfile(behaviour))]
+    formulas += sorted([*algos.glob("compile/*.py"), *algos.glob("updates/*.py")])
     code = hashlib.sha256(b"".join(path.read_bytes() for path in formulas)).hexdigest()
     features = sorted(torch.cpu.get_capabilities().items())
     return f"{code} {torch.__version__} {platform.system()} {features}"

@@ -15,7 +15,7 @@ from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
 from kbrl_cli.runs.naming import arm_name, seeded_name
 from kbrl_cli.runs.settings import RunSettings, resolve
-from kbrl_cli.runs.sweep.experiment import AXES, MAX_RUNS, ArmGrid, Experiment, Grid, nest
+from kbrl_cli.sweeps.experiment import AXES, MAX_RUNS, ArmGrid, Experiment, Grid, nest
 
 DEFAULT_SEEDS = (0, 1, 2, 3, 4)
 MAX_ARMS = 2_000

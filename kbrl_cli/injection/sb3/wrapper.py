@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from kbrl_cli.envs.encoding import Encoder
-from kbrl_cli.envs.rulebook import load_rules
+from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.schedule import DEFAULT_DECAY, DEFAULT_DECAY_STEPS, DEFAULT_P0, Schedule
 from kbrl_cli.injection.steering import steer

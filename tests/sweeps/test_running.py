@@ -12,11 +12,11 @@ import pytest
 from kbrl_cli.errors import UserError
 from kbrl_cli.reports.report import build_report
 from kbrl_cli.runs.api import train
-from kbrl_cli.runs.sweep import driver
-from kbrl_cli.runs.sweep.cluster import Cluster
-from kbrl_cli.runs.sweep.experiment import parse_experiment, read_experiment
-from kbrl_cli.runs.sweep.local import ThisMachine
-from kbrl_cli.runs.sweep.plan import plan
+from kbrl_cli.sweeps import driver
+from kbrl_cli.sweeps.cluster import Cluster
+from kbrl_cli.sweeps.experiment import parse_experiment, read_experiment
+from kbrl_cli.sweeps.local import ThisMachine
+from kbrl_cli.sweeps.plan import plan
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the faults need Linux")
 

@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from kbrl_cli import bundled
 from kbrl_cli.reading import read_json, reading
 from kbrl_cli.runs.folder import FORMAT_VERSION, write_json
-from kbrl_cli.runs.sweep.local import cores
+from kbrl_cli.sweeps.local import cores
 
 ORIGIN = "origin.json"
 

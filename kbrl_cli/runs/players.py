@@ -14,7 +14,7 @@ from kbrl_cli.runs.failure import failing_as
 from kbrl_cli.runs.folder import read_settings
 from kbrl_cli.runs.saved import evaluate_run, open_run
 from kbrl_cli.runs.settings import Knowledge, RunSettings, resolve_knowledge
-from kbrl_cli.runs.stage import open_tasks
+from kbrl_cli.runs.tasks import open_tasks
 
 
 @dataclass(frozen=True)
@@ -63,12 +63,12 @@ class SavedAgent:
             yield task, player
 
 
-Cast = RulesAlone | SavedAgent
+PlayerSource = RulesAlone | SavedAgent
 
 
-def cast(
+def choose_player(
     folder: Path | None, env: str | None, rules: str | None, mode: str | None, best: bool, **options: Any
-) -> Cast:
+) -> PlayerSource:
     """The player that a command's options name, once they are known to go together."""
     mode = mode and mode.lower()
     if folder is not None:

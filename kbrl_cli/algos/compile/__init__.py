@@ -1,0 +1,1 @@
+"""Turning an update into one native call."""

@@ -1,0 +1,1 @@
+"""The commands that inspect rules and agents: init, check, explain and play."""
