@@ -36,6 +36,10 @@ class Knowledge(EnvConfig):
     advisor: str | None = None
     allowed: str | None = None
     without: list[int] = Field(default=[])
+    constants: dict[str, Annotated[int | float, Field(allow_inf_nan=False)]] = Field(default={})
+    legal_moves: bool = False
+    code: dict[str, str] = Field(default={})
+    """Digests of the user's own source files."""
 
     @property
     def has_knowledge(self) -> bool:
@@ -56,6 +60,7 @@ class RunSettings(Knowledge):
     """One run. It holds the rules' text, so it can be sent to a machine that lacks the file."""
 
     algo: str
+    preset: str | None = None
     hyperparams: dict[str, Any]
     method: Method
     shield_mode: Literal["mask", "replace"] = "mask"
