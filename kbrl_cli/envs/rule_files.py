@@ -1,7 +1,7 @@
 """Finds rule files, and joins them to an environment and its vocabulary."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
@@ -28,11 +28,16 @@ COLUMNS = frozenset(
 _FULL_ACTION_SET = 18
 
 
-def load_rules(path: str | os.PathLike[str], env: str | gym.Env) -> Rules:
-    """The rules in a file, or in a bundled one, for an environment or the name of one."""
+def load_rules(
+    path: str | os.PathLike[str], env: str | gym.Env, constants: Mapping[str, float] | None = None
+) -> Rules:
+    """The rules in a file, or in a bundled one, for an environment or the name of one.
+
+    `constants` gives new values to constant `let`s.
+    """
     name, text = read_rules(path)
     if isinstance(env, gym.Env):
-        return build_rules(text, name, env)
+        return build_rules(text, name, env, constants=constants)
     if not isinstance(env, str):
         raise UserError(
             f"rules are loaded for one Gymnasium environment or its name, not a {type(env).__name__}"
@@ -41,7 +46,7 @@ def load_rules(path: str | os.PathLike[str], env: str | gym.Env) -> Rules:
     from kbrl_cli.envs.make import make_env, resolve_env
 
     with closing(make_env(resolve_env(EnvConfig(env=env)))) as made:
-        return Rules(name, text, world_of(made))
+        return Rules(name, text, world_of(made), constants=constants)
 
 
 def read_rules(name_or_path: str | os.PathLike[str]) -> tuple[str, str]:
@@ -68,6 +73,7 @@ def build_rules(
     advisor: str | None = None,
     allowed: str | None = None,
     without: Sequence[int] = (),
+    constants: Mapping[str, float] | None = None,
 ) -> Rules:
     """`text`, with the Python functions named as `module:function`. `allowed` may also be `env`."""
     functions = []
@@ -77,7 +83,7 @@ def build_rules(
         functions.append(
             PythonRule(allowed, True, None if allowed == "env" else partial(_user_function, allowed))
         )
-    return Rules(name, text, world_of(env), functions, without, env)
+    return Rules(name, text, world_of(env), functions, without, env, constants)
 
 
 def world_of(env: gym.Env) -> World:

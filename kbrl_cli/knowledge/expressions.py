@@ -1,6 +1,6 @@
 """Checks the names and types of an expression, expands its `for`, and turns it into a `Value`."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from kbrl_cli.knowledge import builtins, limits, syntax
 from kbrl_cli.knowledge.codegen import Code, tuple_of
@@ -14,9 +14,10 @@ from kbrl_cli.knowledge.world import World
 
 
 class Expressions(Values):
-    def __init__(self, names: Names, world: World) -> None:
+    def __init__(self, names: Names, world: World, overrides: Mapping[str, float]) -> None:
+        """`overrides` replace the values of constant `let`s."""
         super().__init__(Code())
-        self.names, self.world = names, world
+        self.names, self.world, self.overrides = names, world, overrides
         self._defined: dict[Member, Value | View | RuleError | None] = {}
         self._operations = self._depth = 0
 
@@ -215,7 +216,11 @@ class Expressions(Values):
             raise mistake(
                 "`let` names a number", node.span, "this is true or false", "write `fluent` for `let`"
             )
-        return value if isinstance(value, View) else self.named(value, node.span)
+        if isinstance(value, View):
+            return value
+        if value.kind == "number" and value.known is not None and member.pattern.key in self.overrides:
+            return self.fixed(self.overrides[member.pattern.key], node.span)
+        return self.named(value, node.span)
 
     def integer(self, node: Node, bindings: Bindings) -> int:
         known = self.number(node, bindings).known

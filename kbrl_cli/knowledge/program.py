@@ -8,6 +8,7 @@ from kbrl_cli.knowledge import asp, builtins, declarations, syntax
 from kbrl_cli.knowledge.checks import RuleChecker
 from kbrl_cli.knowledge.clouds import CloudRule, CloudRules, check_clouds
 from kbrl_cli.knowledge.codegen import Function, tuple_of
+from kbrl_cli.knowledge.constants import Overrides, check_overrides, constants_of
 from kbrl_cli.knowledge.diagnostics import Mistakes, Source, Span, mistake
 from kbrl_cli.knowledge.expressions import Expressions
 from kbrl_cli.knowledge.names import Names
@@ -50,6 +51,10 @@ class Program:
     @property
     def world(self) -> World:
         return self.expressions.world
+
+    @cached_property
+    def constants(self) -> dict[str, float]:
+        return constants_of(self.expressions)
 
     @cached_property
     def speakers(self) -> list[Speaker]:
@@ -132,7 +137,7 @@ def _describe(speaker: Speaker) -> RuleInfo:
 
 
 @lru_cache(maxsize=16)
-def load_program(name: str, text: str | None, world: World) -> Program:
+def load_program(name: str, text: str | None, world: World, overrides: Overrides = ()) -> Program:
     """Parse and check `text`, which is None for the vocabulary alone."""
     source = make_source(name, text or "")
     nodes = parse(source)
@@ -141,7 +146,7 @@ def load_program(name: str, text: str | None, world: World) -> Program:
         raise mistake("the rule file is empty", Span(source, 0, 1), help=remedy)
     vocabulary = parse(make_source(*world.vocabulary)) if world.vocabulary else []
     mistakes = Mistakes()
-    expressions = Expressions(Names(world.name), world)
+    expressions = Expressions(Names(world.name), world, dict(overrides))
     declarations.declare(expressions, vocabulary, nodes, mistakes)
     actions = declarations.action_ids(expressions, mistakes)
     blocks = asp.read_blocks(
@@ -168,6 +173,8 @@ def load_program(name: str, text: str | None, world: World) -> Program:
                 remedy = "a rule speaks before the step, from `obs`, `info` and memory"
                 raise mistake(f"only a `count` can read `{outcome}`", span, help=remedy)
     mistakes.raise_any()
+    if overrides:
+        check_overrides(expressions, program.constants)
     return program
 
 

@@ -8,7 +8,7 @@ from weakref import WeakValueDictionary
 
 from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.asp import Block
-from kbrl_cli.knowledge.decision import Decision
+from kbrl_cli.knowledge.decision import Decision, cache_size
 from kbrl_cli.knowledge.diagnostics import StateError, listing
 from kbrl_cli.knowledge.grounding import ground
 from kbrl_cli.knowledge.program import Program
@@ -35,15 +35,11 @@ class Reasoner:
     def __init__(self, program: Program, without: frozenset[int]) -> None:
         self.program, self.without = program, without
         show = "#show kbrl_fired/2." + " #show advise/1. #show forbid/1." * bool(program.blocks)
-        self._solver = ground(
-            program, [*translate(program, without), *traces(program, without), (show, None)]
-        )
+        self._solver = ground(program, [*translate(program, without), *traces(program), (show, None)])
         self._actions = {action.key: action for action in program.actions}
         self._meanings: dict[str, tuple[str, list[Say]]] = {}
         self._decisions: WeakValueDictionary[tuple[Say, ...], Decision] = WeakValueDictionary()
-        # A decision holds a few sets of ids, and its key the fluents.
-        entry_bytes = 2000 + 200 * len(program.world.actions) + len(program.observed)
-        cached = lru_cache(max(16, limits.CACHE_BYTES // entry_bytes))
+        cached = lru_cache(cache_size(len(program.world.actions), len(program.observed)))
         self.says = cached(self._says)
         self.decide = cached(self._decide)
         self.with_cloud = cached(self._with_cloud)
@@ -52,13 +48,17 @@ class Reasoner:
         """`more` is what Python functions say in the same state."""
         says = self.says(fluents) + more if more else self._says(fluents)
         if (decision := self._decisions.get(says)) is None:
-            advice, forbidden, fired = set[int](), set[int](), dict[int, frozenset[int]]()
+            advice, forbidden, unsafe = set[int](), set[int](), set[int]()
+            fired: dict[int, frozenset[int]] = {}
             for position, forbids, ids in says:
+                if position in self.without:
+                    unsafe.update(ids if forbids else ())
+                    continue
                 (forbidden if forbids else advice).update(ids)
                 if ids:
                     fired[position] = fired[position] | ids if position in fired else ids
             actions, fallback = self.program.world.actions, self.program.fallback
-            decision = Decision.build(actions, advice, forbidden, fallback, tuple(fired.items()))
+            decision = Decision.build(actions, advice, forbidden, fallback, tuple(fired.items()), unsafe)
             self._decisions[says] = decision
         return decision
 
@@ -68,7 +68,7 @@ class Reasoner:
             return silent
         ids = frozenset([action])
         fired = tuple(sorted({**dict(silent.fired), **dict.fromkeys(positions, ids)}.items()))
-        return Decision.build(self.program.world.actions, ids, silent.forbidden, silent.allowed, fired)
+        return Decision.build(silent.ids, ids, silent.forbidden, silent.fallback, fired, silent.unsafe)
 
     def _says(self, fluents: bytes) -> tuple[Say, ...]:
         try:
@@ -103,12 +103,13 @@ class Reasoner:
             rule = self.program.speakers[int(position)]
             assert isinstance(rule, CheckedRule)
             ids = self.program.actions[self._actions[name]]
-            return f"{PREDICATES[rule.kind]}({name})", [Say(int(position), rule.kind == "shield", ids)]
+            traced = "" if int(position) in self.without else f"{PREDICATES[rule.kind]}({name})"
+            return traced, [Say(int(position), rule.kind == "shield", ids)]
         action = self._actions[inside]
         return "", [
             Say(position, predicate == "forbid", self.program.actions[action])
             for position, block in enumerate(self.program.speakers)
-            if isinstance(block, Block) and position not in self.without
+            if isinstance(block, Block)
             if any(each.pattern is None or each.pattern.overlaps(action) for each in block.derives(predicate))
         ]
 

@@ -1,6 +1,6 @@
 """The rules at work in one environment: decisions, memory and counts."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -9,8 +9,9 @@ import numpy as np
 from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge.advisors import PythonRule
 from kbrl_cli.knowledge.clouds import CloudRules
+from kbrl_cli.knowledge.constants import as_overrides
 from kbrl_cli.knowledge.decision import Decision
-from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError
+from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError, listing
 from kbrl_cli.knowledge.program import RuleInfo, load_program
 from kbrl_cli.knowledge.reasoner import Say, reasoner_for
 from kbrl_cli.knowledge.runtime import Episode, FaultError
@@ -34,8 +35,9 @@ class Rules:
     """A rule file, with any Python functions beside it.
 
     Call `reset` as each episode starts, `decide` once for each state, and `record` after each step.
-    `without` has the positions in `statements` that are switched off. `env` is read only for
-    `action_masks()`, and for the RAM of an Atari game whose `info` lacks it.
+    `without` has the positions in `statements` that are switched off, and `constants` new values for
+    constant `let`s. `env` is read only for `action_masks()`, and for the RAM of an Atari game whose
+    `info` lacks it.
     """
 
     def __init__(
@@ -46,9 +48,11 @@ class Rules:
         functions: Sequence[PythonRule] = (),
         without: Sequence[int] = (),
         env: Any = None,
+        constants: Mapping[str, float] | None = None,
     ) -> None:
-        self._recipe = (name, text, world, tuple(functions), tuple(without))
-        self.program = program = load_program(name, text, world)
+        overrides = as_overrides(constants)
+        self._recipe, self._overrides = (name, text, world, tuple(functions), tuple(without)), dict(overrides)
+        self.program = program = load_program(name, text, world, overrides)
         in_python = [
             RuleInfo(0, str(each), "python", not each.is_shield, each.is_shield) for each in functions
         ]
@@ -59,7 +63,7 @@ class Rules:
         self._functions = [
             (position, each.is_shield, each.bind(env, world.actions))
             for position, each in enumerate(functions, len(program.statements))
-            if position not in without
+            if position not in without or each.is_shield
         ]
         off = [rule for rule in program.clouds.rules if program.positions[rule.node] in without]
         self.clouds = CloudRules(program.clouds.rules, world.actions, off) if off else program.clouds
@@ -77,6 +81,11 @@ class Rules:
         self._widths: list[list[float]] = []
         self.reset()
 
+    @property
+    def constants(self) -> dict[str, float]:
+        """The names that `constants` may set, with the values that they now have."""
+        return dict(self.program.constants)
+
     def reset(self, seed: int | None = None) -> None:
         """Start an episode. The same seed and the same steps give the same decisions."""
         self.episode = Episode()
@@ -86,8 +95,10 @@ class Rules:
         if seed is not None:
             self._seed, self._rng, self._widths = seed, None, []
 
-    def decide(self, obs: Any, info: Any = None, must_act: bool = True) -> Decision:
-        """What the rules say in the next state of the episode.
+    def decide(
+        self, obs: Any, info: Any = None, must_act: bool = True, legal: frozenset[int] | None = None
+    ) -> Decision:
+        """What the rules say in the next state of the episode, within any `legal` ids.
 
         A dead end with no fallback is an error only if the agent `must_act`.
         """
@@ -110,8 +121,10 @@ class Rules:
                 decision = self._decide(fluents)
         except StateError as error:
             raise type(error)(f"{error}\n  = note: in the state {state_text(obs)}") from None
+        if legal is not None:
+            decision = decision.within(legal)
         if must_act and not decision.allowed:
-            raise DeadEndError(self._dead_end_message(decision, obs), decision)
+            raise DeadEndError(self._dead_end_message(decision, obs, legal), decision)
         if not (positions := self._cloud_positions) or decision.advised:
             return decision
         if not self._widths:
@@ -139,7 +152,7 @@ class Rules:
 
     def spawn(self, env: Any = None) -> "Rules":
         """A sibling for `env`, another copy of the environment. It shares the solver, not the memory."""
-        return Rules(*self._recipe, env=env)
+        return Rules(*self._recipe, env, self._overrides)
 
     def as_last_decided(self, obs: Any, info: Any) -> tuple[Any, Any, Episode]:
         """The arguments with which generated code sees the last decided state again."""
@@ -150,12 +163,15 @@ class Rules:
             return info
         return {**(info or {}), "ram": self._ale.getRAM()}
 
-    def _dead_end_message(self, decision: Decision, obs: Any) -> str:
+    def _dead_end_message(self, decision: Decision, obs: Any, legal: frozenset[int] | None) -> str:
+        if legal is not None and not legal:
+            return f"a dead end: the environment has no legal move in the state {state_text(obs)}"
         fired = [self.statements[position] for position, _ in decision.fired]
         culprits = [f"line {rule.line}" if rule.line else rule.text for rule in fired if rule.forbids]
         file = f"{self.program.source.name}: " if self.program.source.text else ""
+        what = "action" if legal is None else f"legal move ({listing(sorted(legal))})"
         return (
-            f"{file}a dead end: every action is forbidden, by {', '.join(culprits[:8])}\n"
+            f"{file}a dead end: every {what} is forbidden, by {', '.join(culprits[:8])}\n"
             f"  = note: {self.reasoner.where(self.fluents)}\n"
             f"  = note: in the state {state_text(obs)}\n"
             "  = help: say what is allowed then, with `fallback ACTION.` or `fallback any.` in the rule file"
@@ -164,7 +180,7 @@ class Rules:
     def __reduce__(self) -> tuple[Any, ...]:
         """A solver cannot be pickled, so the copy is built from the text. It is tied to no environment."""
         state = ("episode", "counts", "memory", "_seed", "_rng", "_widths")
-        return Rules, self._recipe, {name: getattr(self, name) for name in state}
+        return Rules, (*self._recipe, None, self._overrides), {name: getattr(self, name) for name in state}
 
     def _draw_widths(self) -> None:
         if self._rng is None:

@@ -27,12 +27,15 @@ def translate(program: Program, without: Collection[int] = ()) -> list[Line]:
     return lines + [statement for block in program.blocks for statement in block.statements]
 
 
-def traces(program: Program, without: Collection[int] = ()) -> list[Line]:
-    """Rules that say which advice or shield fired, for which action. They change no model."""
+def traces(program: Program) -> list[Line]:
+    """Rules that say which advice or shield fired, for which action. They change no model.
+
+    A rule that is switched off is traced too, so that what it would forbid is known.
+    """
     return [("#defined kbrl_fired/2.", None)] + [
         clause(rule, f"kbrl_fired({position}, {head_of(rule)})", rule.conditions)
         for position, rule in enumerate(program.speakers)
-        if isinstance(rule, CheckedRule) and position not in without
+        if isinstance(rule, CheckedRule)
     ]
 
 
