@@ -12,7 +12,7 @@ from kbrl_cli import literals
 
 Command = Callable[..., None]
 
-_PAIR_FLAGS = ("--hyperparams", "-params", "--env-kwargs", "--vary")
+_PAIR_FLAGS = ("--hyperparams", "-params", "--env-kwargs", "--set", "--vary")
 _NAME_FLAGS = ("--env-wrapper", "--obs-keys", "--gym-packages")
 
 
@@ -85,13 +85,19 @@ ENV_OPTIONS: dict[str, Any] = {
 
 PYTHON_RULE_OPTIONS: dict[str, Any] = {
     "advisor": _text("MODULE:FUNCTION", "A Python function f(obs, info) that gives advised actions."),
-    "allowed": _text("MODULE:FUNCTION", "One that gives the allowed actions, or `env` for its action mask."),
+    "allowed": _text(
+        "MODULE:FUNCTION",
+        "One that gives the allowed actions. `env` also reads an action mask in `info`; "
+        "`none` ignores the environment's legal moves.",
+    ),
+    "constants": several("--set", metavar="NAME:VALUE", help="New values for the rule file's constants."),
 }
 
 TRAINING_OPTIONS: dict[str, Any] = {
     "steps": Annotated[
         int | None, whole("-n", "--steps", "--n-timesteps", help="Steps to train for; 1e5 is fine.")
     ],
+    "preset": _text("sb3|FILE", "Start from SB3's default settings, or from those in a TOML or YAML file."),
     "hyperparams": several(
         "--hyperparams", "-params", metavar="KEY:VALUE", help="Learner settings: SB3's names, and n_envs."
     ),
@@ -158,7 +164,7 @@ def as_arguments(options: dict[str, Any]) -> list[str]:
 
 
 def flag_of(name: str) -> str:
-    return "--" + name.replace("_", "-")
+    return "--set" if name == "constants" else "--" + name.replace("_", "-")
 
 
 def comma_list(text: str) -> list[str]:

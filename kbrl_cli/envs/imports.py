@@ -1,14 +1,17 @@
 """Imports the Python code that a user names: an environment, a wrapper, an advisor."""
 
+import hashlib
 import importlib
 import importlib.util
 import sys
 import traceback
 import zlib
+from collections.abc import Iterable
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from kbrl_cli.envs.source_files import source_files
 from kbrl_cli.errors import UserError, unknown
 
 
@@ -38,6 +41,21 @@ def import_module(source: str) -> ModuleType:
         return _import_file(path.resolve()) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise UserError(f"cannot import {source}: {describe(error)}") from error
+
+
+def fingerprint(targets: Iterable[str]) -> dict[str, str]:
+    """A digest of each of the user's source files behind these targets, by its place within its project.
+
+    A target is a module or a file, with or without `:name` and arguments. Nothing is run.
+    """
+    digests: dict[str, list[str]] = {}
+    for path, name in source_files(targets).items():
+        digests.setdefault(name, []).append(_digest(path.read_bytes().replace(b"\r\n", b"\n")))
+    return {name: "+".join(sorted(found)) for name, found in sorted(digests.items())}
+
+
+def _digest(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
 
 
 def describe(error: BaseException) -> str:

@@ -4,11 +4,11 @@ import logging
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from functools import cache
-from typing import Any
 
 import gymnasium as gym
 from gymnasium import spaces
 
+from kbrl_cli.envs.base_layer import BaseLayer, TopLayer
 from kbrl_cli.envs.catalog import atari_game
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.envs.encoding import Encoder
@@ -18,22 +18,6 @@ from kbrl_cli.envs.lookup import canonical_name, construct, find_spec
 from kbrl_cli.errors import UserError
 
 DEFAULT_TIME_LIMIT = 1000
-
-
-class _TimeLimit(gym.wrappers.TimeLimit):
-    """The first to see a step's result, so it also names the commonest fault in one: old Gym's form."""
-
-    _elapsed_steps: Any
-
-    def step(self, action: Any) -> Any:
-        outcome: Any = self.env.step(action)
-        if len(outcome) != 5:
-            raise UserError(
-                "the environment's `step` must return (observation, reward, terminated, truncated, info), "
-                "as in Gymnasium"
-            )
-        self._elapsed_steps += 1
-        return outcome if self._elapsed_steps < self._max_episode_steps else (*outcome[:3], True, outcome[4])
 
 
 def resolve_env(config: EnvConfig) -> EnvConfig:
@@ -95,7 +79,7 @@ def _make(config: EnvConfig, render_mode: str | None) -> tuple[gym.Env, int]:
     with _blame(f"cannot make {config.env}"):
         env = construct(spec, kwargs)
     limit = config.max_episode_steps or spec.max_episode_steps or _unregistered_limit(env, config.env)
-    env = _TimeLimit(env, limit)
+    env = base = BaseLayer(env, limit)
     for wrapper in config.env_wrapper:
         # RL Zoo writes a wrapper as package.Class.
         wrap = import_object(wrapper if ":" in wrapper else ":".join(wrapper.rsplit(".", 1)))
@@ -104,7 +88,7 @@ def _make(config: EnvConfig, render_mode: str | None) -> tuple[gym.Env, int]:
         if not isinstance(env, gym.Env):
             raise UserError(f"the wrapper {wrapper} must return an environment, not {type(env).__name__}")
     _check_spaces(env, config.env)
-    return env, limit
+    return TopLayer(env, base) if config.env_wrapper else env, limit
 
 
 def _observation(name: str, obs: str | None) -> str:
