@@ -10,7 +10,7 @@ from kbrl_cli.commands.options import ENV_OPTIONS, PYTHON_RULE_OPTIONS, Env, Epi
 from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
-    from kbrl_cli.tools.check import Audit, Play
+    from kbrl_cli.tools.check import CheckResult, PolicyResult
 
 _POLICIES = {"rules": "the rules alone", "shield": "random, shielded", "random": "random"}
 
@@ -31,10 +31,10 @@ def check(
     It also scores the rules beside a random policy.
     """
     from kbrl_cli.envs.make import make_env
-    from kbrl_cli.knowledge.translate import standalone
+    from kbrl_cli.knowledge.solving.translate import standalone
     from kbrl_cli.runs.failure import failing_as
     from kbrl_cli.runs.settings import resolve_knowledge
-    from kbrl_cli.tools.check import audit
+    from kbrl_cli.tools.check import check_rules
 
     knowledge = resolve_knowledge(env=env, rules=file, **options)
     with make_env(knowledge) as made:
@@ -45,7 +45,7 @@ def check(
         print(standalone(rules.program), end="")
         return
     with failing_as("an episode"):
-        result = audit(knowledge, episodes, seed or 0)
+        result = check_rules(knowledge, episodes, seed or 0)
     if as_json:
         output.print_json(asdict(result) | ({"asp": standalone(rules.program)} if show_asp else {}))
     else:
@@ -54,7 +54,7 @@ def check(
         raise typer.Exit(2)
 
 
-def _show(result: "Audit", title: str) -> None:
+def _show(result: "CheckResult", title: str) -> None:
     if result.rules:
         steps = max(1, sum(play.steps for play in result.play.values()))
         rows = [(r.line or "", r.kind, f"{r.fired / steps:.1%}", _clip(r.text)) for r in result.rules]
@@ -78,7 +78,7 @@ def _show(result: "Audit", title: str) -> None:
     print(f"{output.counted(len(result.warnings), 'warning')}." if result.warnings else "No problems found.")
 
 
-def _score(play: "Play") -> str:
+def _score(play: "PolicyResult") -> str:
     if play.mean_return is None:
         return "no episode ended"
     return f"{play.mean_return:.4g}" + (f" ± {play.standard_error:.2g}" if play.standard_error else "")

@@ -21,9 +21,9 @@ from kbrl_cli.commands.options import (
 from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
+    from kbrl_cli.knowledge.checking.program import Program
     from kbrl_cli.knowledge.explanation import Account, Explanation, Reason
-    from kbrl_cli.knowledge.program import Program
-    from kbrl_cli.tools.explain import Step
+    from kbrl_cli.tools.explain import ExplainedStep
 
 
 @takes(ENV_OPTIONS, PYTHON_RULE_OPTIONS)
@@ -99,7 +99,7 @@ def explain(
         _show(answer.explanation, answer.rules.program)
 
 
-def _show_step(step: "Step", program: "Program") -> None:
+def _show_step(step: "ExplainedStep", program: "Program") -> None:
     print(f"Step {step.step} of episode seed {step.seed}, in the state {step.state}")
     if step.preferences:
         rows = [

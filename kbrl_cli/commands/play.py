@@ -68,13 +68,13 @@ def play(
 
     who = choose_player(folder, env, rules, mode, best, **options)
     with who.open("rgb_array" if video else None) as (task, player):
-        film = Video(task.env, who.title, fps) if video else None
-        played = trace(player, task, seed or 0, span, film.shoot if film else lambda _: None)
-        if not played.moments:
+        recording = Video(task.env, who.title, fps) if video else None
+        played = trace(player, task, seed or 0, span, recording.add_step if recording else lambda _: None)
+        if not played.records:
             raise UserError(f"--start {start} is too late: the episode has {len(task.actions)} steps")
-        if film and video:
-            film.save(video, played)
-    write_csv(csv, played.moments)
+        if recording and video:
+            recording.save(video, played)
+    write_csv(csv, played.records)
 
     result = _result(played) | {"video": video, "trace": csv}
     if as_json:
@@ -115,12 +115,12 @@ def _span(start: int, steps: int | None, drawn: bool) -> range:
 
 
 def _result(played: "Trace") -> dict[str, Any]:
-    interventions = Counter(moment.intervention for moment in played.moments)
+    interventions = Counter(record.intervention for record in played.records)
     return {
-        "steps": len(played.moments),
+        "steps": len(played.records),
         "finished": played.finished,
         "return": played.total_reward,
         "shielded": interventions["shield"],
         "overridden": interventions["advice"],
-        "violations": sum(moment.violation for moment in played.moments),
+        "violations": sum(record.violation for record in played.records),
     }

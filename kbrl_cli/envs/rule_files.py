@@ -15,8 +15,8 @@ from kbrl_cli.envs.imports import describe, import_object
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.knowledge.advisors import Function, PythonRule
 from kbrl_cli.knowledge.diagnostics import StateError
+from kbrl_cli.knowledge.parsing.source import read_text
 from kbrl_cli.knowledge.rules import Rules
-from kbrl_cli.knowledge.source import read_text
 from kbrl_cli.knowledge.world import World, layout_of
 
 # A count becomes a column beside these, in monitor.csv, eval.csv and results.csv.

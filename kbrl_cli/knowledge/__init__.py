@@ -1,10 +1,12 @@
 """The rule language: from `.bc` text to what the rules say in a state.
 
-Parsing       source, tokens, grammar.lark, parser -> syntax
-Checking      names, declarations; expressions, builtins, values; checks, observed, terms; asp; clouds
-              -> program
-Translating   codegen and runtime, for expressions to Python; translate, for rules to clingo
-Solving       solver (the only user of clingo), sandbox, grounding, reasoner -> decision
-In use        rules, advisors
-Tools         explanation, typed, possibilities, starter
+Each line imports only from those below it:
+
+    explanation                     why the rules say what they say
+    rules                           the rules at work in one environment
+    solving/                        translation to clingo, and the cache of its answers
+    checking/                       names, types and expressions
+    parsing/                        text to syntax tree
+    advisors, decision, sandbox     Python functions as rules; the answer; clingo under limits
+    clingo_api, diagnostics, limits, world
 """

@@ -11,17 +11,17 @@ from typing import Any
 
 import numpy as np
 
-from kbrl_cli.knowledge import syntax
-from kbrl_cli.knowledge.clouds import CloudRules
-from kbrl_cli.knowledge.codegen import tuple_of
+from kbrl_cli.knowledge.checking.clouds import CloudRules
+from kbrl_cli.knowledge.checking.codegen import tuple_of
+from kbrl_cli.knowledge.checking.observed import Observed
+from kbrl_cli.knowledge.checking.runtime import Episode, Fault
+from kbrl_cli.knowledge.checking.terms import ANYTHING, CheckedRule, Condition, Pattern, variables_in
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import RuleError
-from kbrl_cli.knowledge.grounding import ground
-from kbrl_cli.knowledge.observed import Observed
+from kbrl_cli.knowledge.parsing import syntax
 from kbrl_cli.knowledge.rules import Rules
-from kbrl_cli.knowledge.runtime import Episode, Fault
-from kbrl_cli.knowledge.terms import ANYTHING, CheckedRule, Condition, Pattern, variables_in
-from kbrl_cli.knowledge.translate import Line, clause, head_of, translate
+from kbrl_cli.knowledge.solving.grounding import ground
+from kbrl_cli.knowledge.solving.translate import Line, clause, head_of, translate
 
 CLOUD_DRAWS = 10_000
 _MOST_REASONS = 12

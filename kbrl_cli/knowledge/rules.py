@@ -8,13 +8,13 @@ import numpy as np
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge.advisors import PythonRule
-from kbrl_cli.knowledge.clouds import CloudRules
-from kbrl_cli.knowledge.constants import as_overrides
+from kbrl_cli.knowledge.checking.clouds import CloudRules
+from kbrl_cli.knowledge.checking.constants import as_overrides
+from kbrl_cli.knowledge.checking.program import RuleInfo, load_program
+from kbrl_cli.knowledge.checking.runtime import Episode, FaultError
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError, listing
-from kbrl_cli.knowledge.program import RuleInfo, load_program
-from kbrl_cli.knowledge.reasoner import Say, reasoner_for
-from kbrl_cli.knowledge.runtime import Episode, FaultError
+from kbrl_cli.knowledge.solving.reasoner import Say, reasoner_for
 from kbrl_cli.knowledge.world import World
 
 _DRAWS_AT_ONCE = 32

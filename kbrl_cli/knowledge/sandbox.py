@@ -10,7 +10,7 @@ from typing import Any
 import psutil
 
 from kbrl_cli.errors import RunError
-from kbrl_cli.knowledge import limits, solver
+from kbrl_cli.knowledge import clingo_api, limits
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, Span
 
 _REMEDY = "look for a recursion that counts without end, or a rule with many variables or large ranges"
@@ -19,11 +19,11 @@ _TOO_LARGE = f"grounding needs too much memory: the limit is {limits.GROUNDING_B
 
 
 def run(function: str, texts: list[str], blame: Span) -> list[dict[str, Any]]:
-    """For each text, `{"result": ...}` from this function of solver.py, or clingo's `{"messages": ...}`."""
+    """For each text, `{"result": ...}` from this function of clingo_api, or clingo's `{"messages": ...}`."""
     seconds, memory = limits.GROUNDING_SECONDS, limits.GROUNDING_BYTES
     job = {"function": function, "texts": texts, "seconds": seconds, "bytes": memory}
     # Not multiprocessing, which a Dask worker may not use. -P keeps this folder off the child's path.
-    command, pipe = [sys.executable, "-P", solver.__file__], subprocess.PIPE
+    command, pipe = [sys.executable, "-P", clingo_api.__file__], subprocess.PIPE
     # A file, because after a timeout `communicate` does not go on writing to a pipe.
     with tempfile.TemporaryFile("w+") as request:
         json.dump(job, request)

@@ -8,10 +8,10 @@ from statistics import fmean, variance
 
 from kbrl_cli.envs.catalog import is_atari
 from kbrl_cli.injection.task import Task
-from kbrl_cli.knowledge import possibilities
 from kbrl_cli.knowledge.diagnostics import StateError, listing
-from kbrl_cli.knowledge.reasoner import NoModelError
 from kbrl_cli.knowledge.rules import Rules, state_text
+from kbrl_cli.knowledge.solving import possibilities
+from kbrl_cli.knowledge.solving.reasoner import NoModelError
 from kbrl_cli.runs.evaluation import episode_seeds
 from kbrl_cli.runs.settings import Knowledge
 from kbrl_cli.runs.tasks import open_tasks
@@ -38,7 +38,7 @@ class Example:
 
 
 @dataclass
-class Play:
+class PolicyResult:
     """One policy's episodes. The shares are of the states in which it acted."""
 
     mean_return: float | None
@@ -60,7 +60,7 @@ class RuleActivity:
 
 
 @dataclass
-class Audit:
+class CheckResult:
     ok: bool = True
     """There are no warnings."""
     warnings: list[str] = field(default_factory=list)
@@ -74,26 +74,26 @@ class Audit:
     coverage: float = 0.0
     """The share of states in the rules' own play where they advise or forbid."""
     worse_than_random: bool = False
-    play: dict[str, Play] = field(default_factory=dict)
+    play: dict[str, PolicyResult] = field(default_factory=dict)
 
 
-def audit(knowledge: Knowledge, episodes: int | None = None, seed: int = 0) -> Audit:
+def check_rules(knowledge: Knowledge, episodes: int | None = None, seed: int = 0) -> CheckResult:
     with open_tasks(knowledge, 1, enforced=False) as (task,):
         rules = task.rules
         assert rules is not None
-        possible, watcher = possibilities.search(rules.reasoner), _Watcher(task, rules)
+        possible, recorder = possibilities.search(rules.reasoner), _PlayRecorder(task, rules)
         seeds = episode_seeds(seed, Stream.USER_EPISODES, episodes or EPISODES)
         steps = None if episodes else ATARI_STEPS if is_atari(task.env) else STEPS
         # A learner explores, so a shield must also hold where the advice is not followed.
         policies = ["rules", *["shield"] * (rules.has_shield and rules.has_advice), "random"]
-        result = Audit(play={policy: watcher.play(policy, seeds, steps) for policy in policies})
-    result.coverage, result.faults = watcher.coverage, list(watcher.faults.values())
+        result = CheckResult(play={policy: recorder.play(policy, seeds, steps) for policy in policies})
+    result.coverage, result.faults = recorder.coverage, list(recorder.faults.values())
     result.rules = [
-        RuleActivity(rule.line, rule.text, rule.kind, watcher.fired[at], at not in possible.never_fire)
+        RuleActivity(rule.line, rule.text, rule.kind, recorder.fired[at], at not in possible.never_fire)
         for at, rule in enumerate(rules.statements)
     ]
     result.never_fire = [rule for rule in result.rules if not rule.fired]
-    for trouble, seen in watcher.seen.items():
+    for trouble, seen in recorder.seen.items():
         examples = sorted(seen.values(), key=lambda example: -example.times)[:_MOST_EXAMPLES]
         if not examples and trouble in possible.examples:
             examples = [Example(rules.reasoner.true_fluents(possible.examples[trouble]), seen=False)]
@@ -104,11 +104,11 @@ def audit(knowledge: Knowledge, episodes: int | None = None, seed: int = 0) -> A
         result.notes.append(
             "clingo could not try all values of the fluents, so it may have missed an example"
         )
-    _judge(result, rules)
+    _add_warnings(result, rules)
     return result
 
 
-def _report_trouble(result: Audit, trouble: str, example: Example, times: int, rules: Rules) -> None:
+def _report_trouble(result: CheckResult, trouble: str, example: Example, times: int, rules: Rules) -> None:
     true = f"the true fluents are {listing(example.fluents)}" if example.fluents else "no fluent is true"
     if not example.seen:
         result.notes.append(f"not seen in play, but possible if {true}: {_TITLES[trouble]}")
@@ -120,7 +120,7 @@ def _report_trouble(result: Audit, trouble: str, example: Example, times: int, r
     (result.notes if trouble == "cancelled_advice" else result.warnings).append(text)
 
 
-def _judge(result: Audit, rules: Rules) -> None:
+def _add_warnings(result: CheckResult, rules: Rules) -> None:
     result.warnings += result.faults
     if not rules.statements:
         result.warnings.append("the file has no advice and no shield yet")
@@ -144,7 +144,7 @@ def _judge(result: Audit, rules: Rules) -> None:
     result.ok = not result.warnings
 
 
-class _Watcher:
+class _PlayRecorder:
     """Plays, and keeps what the rules did. Trouble counts only in states that the shield lets play reach."""
 
     def __init__(self, task: Task, rules: Rules) -> None:
@@ -154,7 +154,7 @@ class _Watcher:
         self.faults: dict[str, str] = {}
         self.coverage = 0.0
 
-    def play(self, policy: str, seeds: list[int], most_steps: int | None) -> Play:
+    def play(self, policy: str, seeds: list[int], most_steps: int | None) -> PolicyResult:
         returns: list[float] = []
         tally, counts = Counter[str](), Counter(dict.fromkeys(self._rules.counts, 0))
         reachable = policy != "random" or not self._rules.has_shield
@@ -177,7 +177,7 @@ class _Watcher:
         steps = max(1, tally["steps"])
         if policy == "rules":
             self.coverage = tally["covered"] / steps
-        return Play(
+        return PolicyResult(
             mean_return=fmean(returns) if returns else None,
             standard_error=sqrt(variance(returns) / len(returns)) if len(returns) > 1 else None,
             episodes=len(returns),

@@ -11,7 +11,7 @@ from matplotlib.ticker import MaxNLocator
 
 from kbrl_cli.atomic import atomic_write
 from kbrl_cli.errors import UserError
-from kbrl_cli.knowledge.clouds import Cloud, CloudRules
+from kbrl_cli.knowledge.checking.clouds import Cloud, CloudRules
 from kbrl_cli.knowledge.explanation import Explanation
 from kbrl_cli.reports.plots import COLOURS, STYLE
 

@@ -13,22 +13,22 @@ from kbrl_cli.envs.make import make_env
 from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge.checking.observed import UNNAMED
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import StateError, listing
 from kbrl_cli.knowledge.explanation import Explanation, explain
-from kbrl_cli.knowledge.observed import UNNAMED
 from kbrl_cli.knowledge.rules import DeadEndError, Rules, state_text
 from kbrl_cli.knowledge.world import RAM
 from kbrl_cli.literals import literal
 from kbrl_cli.runs.evaluation import walk
 from kbrl_cli.runs.players import PlayerSource
 from kbrl_cli.runs.settings import Knowledge
-from kbrl_cli.tools.typed_state import read_fluents, read_numbers, read_state
+from kbrl_cli.tools.state_input import read_fluents, read_numbers, read_state
 
 
 @dataclass
-class Step:
-    """A moment of an episode. `wanted` and `preferences` are the network's, by action id.
+class ExplainedStep:
+    """A step of an episode. `wanted` and `preferences` are the network's, by action id.
 
     There is no `action` in a dead end that has no fallback.
     """
@@ -42,29 +42,29 @@ class Step:
 
 
 @dataclass
-class Answer:
+class ExplainResult:
     rules: Rules
     explanation: Explanation | None = None
-    step: Step | None = None
+    step: ExplainedStep | None = None
 
 
 def about_rules(
     knowledge: Knowledge, state: str | None, info: str | None, fluents: str | None, seed: int
-) -> Answer:
+) -> ExplainResult:
     """At most one of `state` and `fluents` is given."""
     with closing(make_env(knowledge)) as env:
         if (rules := knowledge.build_rules(env)) is None:
             raise UserError("there is nothing to explain: name a rule file")
         if fluents is None and state is None:
-            return Answer(rules)
+            return ExplainResult(rules)
         if knowledge.allowed == "env" or (state is None and (knowledge.advisor or knowledge.allowed)):
             raise UserError("--advisor and --allowed need a state to read: give --step N")
         if state is not None:
-            return Answer(rules, _in_state(rules, env, state, info, seed))
-        return Answer(rules, _under_fluents(rules, fluents or ""))
+            return ExplainResult(rules, _in_state(rules, env, state, info, seed))
+        return ExplainResult(rules, _under_fluents(rules, fluents or ""))
 
 
-def about_step(who: PlayerSource, seed: int, step: int) -> Answer:
+def about_step(who: PlayerSource, seed: int, step: int) -> ExplainResult:
     """A step of the episode that `kbrl eval` and `kbrl play` show for `seed`."""
     absent = f"there is no step {step}: with --seed {seed} the episode"
     with who.open() as (task, player):
@@ -73,22 +73,22 @@ def about_step(who: PlayerSource, seed: int, step: int) -> Answer:
         except DeadEndError as error:
             if (last := len(task.actions)) < step:
                 raise UserError(f"{absent} stops in a dead end, at --step {last}") from None
-            return _explained(task, error.decision, Step(seed, step, state_text(task.raw)))
+            return _explained(task, error.decision, ExplainedStep(seed, step, state_text(task.raw)))
         if choice is None:
             raise UserError(f"{absent} has the steps 0 to {len(task.actions) - 1}")
-        moment = Step(seed, step, state_text(task.raw), choice.action + task.first_id)
+        record = ExplainedStep(seed, step, state_text(task.raw), choice.action + task.first_id)
         if player.scores is not None:
-            moment.wanted = choice.proposed + task.first_id
-            moment.preferences = dict(enumerate(choice.preferences, task.first_id))
-        return _explained(task, task.decision, moment)
+            record.wanted = choice.proposed + task.first_id
+            record.preferences = dict(enumerate(choice.preferences, task.first_id))
+        return _explained(task, task.decision, record)
 
 
-def _explained(task: Task, decision: Decision, step: Step) -> Answer:
+def _explained(task: Task, decision: Decision, step: ExplainedStep) -> ExplainResult:
     if (rules := task.rules) is None:
         rules = build_rules(None, "none", task.env)
-        return Answer(rules, explain(rules, decision, b"", None), step)
+        return ExplainResult(rules, explain(rules, decision, b"", None), step)
     state = rules.as_last_decided(task.raw, task.info)
-    return Answer(rules, explain(rules, decision, rules.fluents, state), step)
+    return ExplainResult(rules, explain(rules, decision, rules.fluents, state), step)
 
 
 def _under_fluents(rules: Rules, text: str) -> Explanation:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import numpy as np
 from gymnasium import spaces
 
-from kbrl_cli.knowledge.program import load_program
+from kbrl_cli.knowledge.checking.program import load_program
 from kbrl_cli.knowledge.world import World
 
 _MOST_NAMES = 20

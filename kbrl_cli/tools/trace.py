@@ -1,4 +1,4 @@
-"""One episode, step by step: what the agent wanted, what the rules said, and what was done."""
+"""One episode, step by step: what the agent proposed, what the rules said, and what was done."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -9,8 +9,8 @@ from typing import NamedTuple
 from kbrl_cli.csv_text import write_rows
 from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge.checking.program import RuleInfo
 from kbrl_cli.knowledge.decision import Decision
-from kbrl_cli.knowledge.program import RuleInfo
 from kbrl_cli.runs.evaluation import Player, walk
 
 HEADER = (
@@ -24,25 +24,25 @@ class Action(NamedTuple):
 
 
 @dataclass
-class Moment:
+class TraceStep:
     """A step, counted from 0, and the state in which it was chosen."""
 
     step: int
     action: Action
-    wanted: Action | None
+    proposed: Action | None
     """The network's own choice; None where no network plays."""
     decision: Decision
     fired: list[RuleInfo]
-    """Those that speak of `action` or `wanted` come first."""
+    """Those that speak of `action` or `proposed` come first."""
     return_before: float
     return_after: float = 0.0
 
     @property
     def intervention(self) -> str:
         """What changed the network's choice: `shield`, `advice` or nothing."""
-        if self.wanted is None or self.wanted == self.action:
+        if self.proposed is None or self.proposed == self.action:
             return ""
-        return "advice" if self.wanted.id in self.decision.allowed else "shield"
+        return "advice" if self.proposed.id in self.decision.allowed else "shield"
 
     @property
     def violation(self) -> bool:
@@ -50,12 +50,12 @@ class Moment:
 
 
 class Trace(NamedTuple):
-    moments: list[Moment]
+    records: list[TraceStep]
     finished: bool
     total_reward: float
 
 
-def trace(player: Player, task: Task, seed: int, steps: range, watch: Callable[[Moment], None]) -> Trace:
+def trace(player: Player, task: Task, seed: int, steps: range, watch: Callable[[TraceStep], None]) -> Trace:
     """These steps of the episode that `seed` picks. `watch` gets each before it is taken."""
     # With no rules, a built-in environment's vocabulary still names the actions.
     rules = task.rules or build_rules(None, "none", task.env)
@@ -63,24 +63,24 @@ def trace(player: Player, task: Task, seed: int, steps: range, watch: Callable[[
     def named(index: int) -> Action:
         return Action(index + task.first_id, rules.program.action_name(index + task.first_id))
 
-    moments: list[Moment] = []
+    records: list[TraceStep] = []
     finished = True
     for step, choice in enumerate(walk(player, task, seed)):
-        if moments:
-            moments[-1].return_after = task.total_reward
+        if records:
+            records[-1].return_after = task.total_reward
         if step == steps.stop:
             finished = False
             break
         if step in steps:
-            action, wanted = named(choice.action), None if player.scores is None else named(choice.proposed)
-            concerned = {action.id, (wanted or action).id}
+            action, proposed = named(choice.action), None if player.scores is None else named(choice.proposed)
+            concerned = {action.id, (proposed or action).id}
             fired = sorted(task.decision.fired, key=lambda each: concerned.isdisjoint(each[1]))
             said = [rules.statements[position] for position, _ in fired]
-            moments.append(Moment(step, action, wanted, task.decision, said, task.total_reward))
-            watch(moments[-1])
-    if moments:
-        moments[-1].return_after = task.total_reward
-    return Trace(moments, finished, task.total_reward)
+            records.append(TraceStep(step, action, proposed, task.decision, said, task.total_reward))
+            watch(records[-1])
+    if records:
+        records[-1].return_after = task.total_reward
+    return Trace(records, finished, task.total_reward)
 
 
 def cite(rule: RuleInfo) -> str:
@@ -88,21 +88,21 @@ def cite(rule: RuleInfo) -> str:
     return f"line {rule.line}: {text}" if rule.line else text
 
 
-def write_csv(path: Path, moments: Iterable[Moment]) -> None:
+def write_csv(path: Path, records: Iterable[TraceStep]) -> None:
     rows = (
         (
-            moment.step,
-            *moment.action,
-            *(moment.wanted or (None, None)),
-            moment.intervention,
-            int(moment.violation),
-            _ids(moment.decision.advised),
-            _ids(moment.decision.forbidden),
-            " | ".join(map(cite, moment.fired)),
-            _rounded(moment.return_after - moment.return_before),
-            _rounded(moment.return_after),
+            record.step,
+            *record.action,
+            *(record.proposed or (None, None)),
+            record.intervention,
+            int(record.violation),
+            _ids(record.decision.advised),
+            _ids(record.decision.forbidden),
+            " | ".join(map(cite, record.fired)),
+            _rounded(record.return_after - record.return_before),
+            _rounded(record.return_after),
         )
-        for moment in moments
+        for record in records
     )
     write_rows(path, HEADER.split(","), rows)
 

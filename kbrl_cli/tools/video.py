@@ -1,4 +1,4 @@
-"""Draws a trace as a GIF: the environment's own picture, over a caption of the step."""
+"""Draws a trace as a GIF: the environment's own image, over a caption of the step."""
 
 import os
 import textwrap
@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw, ImageFont
 from kbrl_cli.atomic import atomic_write
 from kbrl_cli.envs.imports import describe
 from kbrl_cli.errors import UserError
-from kbrl_cli.tools.trace import Moment, Trace, cite
+from kbrl_cli.tools.trace import Trace, TraceStep, cite
 
 # Frames are kept until the file is written, at about a quarter of a megabyte each.
 MAX_FRAMES = 3000
@@ -30,7 +30,7 @@ Line = tuple[str, str]  # a text and its colour
 
 
 class Video:
-    """Call `shoot` before each step, and `save` after the last."""
+    """Call `add_step` before each step, and `save` after the last."""
 
     def __init__(self, env: gym.Env, title: str, fps: float | None) -> None:
         # Pygame draws off screen here, and would complain where it finds no display.
@@ -43,19 +43,19 @@ class Video:
         self._frames: list[Image.Image] = []
         self._interventions = 0
 
-    def shoot(self, moment: Moment) -> None:
-        self._interventions += bool(moment.intervention)
-        event = _event(moment)
+    def add_step(self, record: TraceStep) -> None:
+        self._interventions += bool(record.intervention)
+        event = _event(record)
         caption = [
-            (self._score(f"step {moment.step}", moment.return_before), _TEXT),
-            (f"action  {moment.action.name}", _TEXT),
+            (self._score(f"step {record.step}", record.return_before), _TEXT),
+            (f"action  {record.action.name}", _TEXT),
             event,
-            *self._rules(moment),
+            *self._rules(record),
         ]
-        self._add(caption, event[1] if moment.intervention or moment.violation else None)
+        self._add(caption, event[1] if record.intervention or record.violation else None)
 
     def save(self, path: Path, trace: Trace) -> None:
-        when = f"{'ended' if trace.finished else 'stopped'} after {trace.moments[-1].step + 1} steps"
+        when = f"{'ended' if trace.finished else 'stopped'} after {trace.records[-1].step + 1} steps"
         self._add([(self._score(when, trace.total_reward), _TEXT)], None)
         first, *rest = self._frames
         # GIF counts in hundredths of a second, and viewers slow down anything under two.
@@ -69,9 +69,9 @@ class Video:
         tally = f"   interventions {self._interventions}" if self._interventions else ""
         return f"{when}   return {round(total, 2):g}{tally}"
 
-    def _rules(self, moment: Moment) -> list[Line]:
+    def _rules(self, record: TraceStep) -> list[Line]:
         """Each rule gets an equal share of the lines, so that a long one hides no other."""
-        shown = moment.fired[:_RULE_LINES]
+        shown = record.fired[:_RULE_LINES]
         lines: list[Line] = []
         for rule in shown:
             colour = {"shield": _SHIELD, "advice": _ADVICE, "cloud": _ADVICE}.get(rule.kind, _TEXT)
@@ -80,8 +80,8 @@ class Video:
                 cite(rule), self._columns, subsequent_indent="  ", max_lines=share, placeholder="…"
             )
             lines += [(text, colour) for text in wrapped]
-        if len(moment.fired) > _RULE_LINES:
-            lines[-1] = (f"and {len(moment.fired) - _RULE_LINES + 1} more rules", _DIM)
+        if len(record.fired) > _RULE_LINES:
+            lines[-1] = (f"and {len(record.fired) - _RULE_LINES + 1} more rules", _DIM)
         return lines or [("no rule fired", _DIM)]
 
     def _add(self, caption: list[Line], border: str | None) -> None:
@@ -99,12 +99,12 @@ class Video:
 
     def _scene(self) -> Image.Image:
         try:
-            picture: object = self._env.render()
-            if not isinstance(picture, np.ndarray):
-                raise TypeError(f"it returned {type(picture).__name__}, not an RGB array")
-            scene = Image.fromarray(picture.astype(np.uint8)).convert("RGB")
+            image: object = self._env.render()
+            if not isinstance(image, np.ndarray):
+                raise TypeError(f"it returned {type(image).__name__}, not an RGB array")
+            scene = Image.fromarray(image.astype(np.uint8)).convert("RGB")
         except Exception as error:
-            raise UserError(f"the environment's render() gave no picture: {describe(error)}") from error
+            raise UserError(f"the environment's render() gave no image: {describe(error)}") from error
         scale = min(_WIDTH / scene.width, _SCENE_HEIGHT / scene.height)
         if scale >= 1:
             # Whole multiples keep an Atari ball square.
@@ -115,17 +115,17 @@ class Video:
         return scene.resize(size, Image.Resampling.BILINEAR)
 
 
-def _event(moment: Moment) -> Line:
-    if moment.violation:
+def _event(record: TraceStep) -> Line:
+    if record.violation:
         cause = (
-            "a dead end, so the fallback acts" if moment.decision.dead_end else "the rules forbid this action"
+            "a dead end, so the fallback acts" if record.decision.dead_end else "the rules forbid this action"
         )
         return f"VIOLATION  {cause}", _VIOLATION
-    if moment.intervention:
-        assert moment.wanted is not None
-        if moment.intervention == "shield":
-            return f"SHIELD  blocked the agent's {moment.wanted.name}", _SHIELD
-        return f"ADVICE  replaced the agent's {moment.wanted.name}", _ADVICE
-    if moment.decision.advised:
-        return "as advised" if moment.action.id in moment.decision.advised else "against the advice", _DIM
+    if record.intervention:
+        assert record.proposed is not None
+        if record.intervention == "shield":
+            return f"SHIELD  blocked the agent's {record.proposed.name}", _SHIELD
+        return f"ADVICE  replaced the agent's {record.proposed.name}", _ADVICE
+    if record.decision.advised:
+        return "as advised" if record.action.id in record.decision.advised else "against the advice", _DIM
     return "", _DIM

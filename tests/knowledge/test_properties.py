@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 from kbrl_cli import bundled
 from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.knowledge.diagnostics import RuleError, StateError
-from kbrl_cli.knowledge.reasoner import NoModelError
 from kbrl_cli.knowledge.rules import Rules
+from kbrl_cli.knowledge.solving.reasoner import NoModelError
 
 quick = settings(derandomize=True, deadline=None, database=None, max_examples=80)
 

@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
+from kbrl_cli.knowledge.checking.runtime import NAMESPACE, Episode
 from kbrl_cli.knowledge.diagnostics import Span
-from kbrl_cli.knowledge.runtime import NAMESPACE, Episode
 
 _SLOT = re.compile(r"\bv(\d+)\b")
 

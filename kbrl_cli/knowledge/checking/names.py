@@ -3,12 +3,24 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
+from kbrl_cli.knowledge.checking.terms import Ground, Pattern, Patterns, Signature
 from kbrl_cli.knowledge.diagnostics import RuleError, did_you_mean, listing, mistake
-from kbrl_cli.knowledge.syntax import Atom, Declaration
-from kbrl_cli.knowledge.terms import Ground, Pattern, Patterns, Signature
+from kbrl_cli.knowledge.parsing.syntax import Atom, Declaration
 
 KINDS = {"let": "number", "fluent": "fluent", "action": "action"}
 Bindings = Mapping[str, Ground]
+OUTCOMES = {name: f"episode.{name}" for name in ("reward", "terminated", "truncated")}
+"""What a step ended with. Only `count` may read these."""
+BUILTINS = {
+    **{name: name for name in ("obs", "info", "ram", "pi", *OUTCOMES)},
+    **{name: f"{name}(x)" for name in ("abs", "sqrt", "sin", "cos", "prev")},
+    **{name: f"{name}(... for X in 0..9)" for name in ("any", "all", "sum")},
+    **{name: f"{name}(x, y)" for name in ("min", "max")},
+    "did": "did(action)",
+    "once": "once(condition)",
+    "within": "within(steps, condition)",
+}
+"""The names that every file has, and how each is written. Its commas give its number of arguments."""
 
 
 @dataclass(frozen=True, eq=False)

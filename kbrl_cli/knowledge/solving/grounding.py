@@ -1,12 +1,13 @@
 """Grounds a program, first in the sandbox unless it is plainly small."""
 
-from kbrl_cli.knowledge import limits, sandbox, syntax
-from kbrl_cli.knowledge.asp import grounding_error
+from kbrl_cli.knowledge import limits, sandbox
+from kbrl_cli.knowledge.checking.asp import grounding_error
+from kbrl_cli.knowledge.checking.program import Program
+from kbrl_cli.knowledge.checking.terms import CheckedRule, Operation, VariableComparison
+from kbrl_cli.knowledge.clingo_api import ClingoError, Solver
 from kbrl_cli.knowledge.diagnostics import Span, listing, mistake
-from kbrl_cli.knowledge.program import Program
-from kbrl_cli.knowledge.solver import ClingoError, Solver
-from kbrl_cli.knowledge.terms import CheckedRule, Comparison, Operation
-from kbrl_cli.knowledge.translate import Line, externals
+from kbrl_cli.knowledge.parsing import syntax
+from kbrl_cli.knowledge.solving.translate import Line, externals
 
 _PLAINLY_SMALL = 300_000  # conditions in all instances of all rules: well under a second to ground
 
@@ -57,7 +58,7 @@ def _sizes(program: Program) -> dict[Span, float]:
 
 def _size(rule: CheckedRule, constants: int) -> float:
     computed = any(isinstance(arg, Operation) for arg in rule.head.args) or any(
-        isinstance(c.claim, Comparison) and "==" in c.claim.operators for c in rule.conditions
+        isinstance(c.claim, VariableComparison) and "==" in c.claim.operators for c in rule.conditions
     )
     if rule.kind == "derived" and computed:
         return float("inf")  # it can make new integers, perhaps without end

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from kbrl_cli.knowledge import sandbox
-from kbrl_cli.knowledge.checks import RuleChecker
+from kbrl_cli.knowledge.checking.rule_checker import RuleChecker
+from kbrl_cli.knowledge.checking.terms import ANYTHING, Pattern
 from kbrl_cli.knowledge.diagnostics import Mistakes, RuleError, Span, mistake
-from kbrl_cli.knowledge.syntax import AspBlock, Atom
-from kbrl_cli.knowledge.terms import ANYTHING, Pattern
+from kbrl_cli.knowledge.parsing.syntax import AspBlock, Atom
 
 _ALLOWED = re.compile(r"#(count|sum|min|max|minimi[sz]e|maximi[sz]e|true|false|inf|sup|const|defined|show)")
 _MESSAGE = re.compile(r"<\w+>:(\d+):(\d+)\S* \w+: (.*)", re.DOTALL)

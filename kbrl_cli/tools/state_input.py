@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from kbrl_cli.errors import UserError, unknown
-from kbrl_cli.knowledge.program import Program
-from kbrl_cli.knowledge.source import make_source
+from kbrl_cli.knowledge.checking.program import Program
+from kbrl_cli.knowledge.parsing.source import make_source
 from kbrl_cli.knowledge.world import Array, Layout, Record
 from kbrl_cli.literals import literal
 

@@ -7,7 +7,7 @@ from lark import Lark, Token
 
 from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, Mistakes, Source, Span, mistake
-from kbrl_cli.knowledge.syntax import AspBlock
+from kbrl_cli.knowledge.parsing.syntax import AspBlock
 
 _RESERVED = {word: word.upper() for word in ("if", "default", "then", "and", "or", "not", "mod", "for")}
 _RESERVED |= {"true": "TRUTH", "false": "TRUTH"}

@@ -4,18 +4,19 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import Literal
 
-from kbrl_cli.knowledge import asp, builtins, declarations, syntax
-from kbrl_cli.knowledge.checks import RuleChecker
-from kbrl_cli.knowledge.clouds import CloudRule, CloudRules, check_clouds
-from kbrl_cli.knowledge.codegen import Function, tuple_of
-from kbrl_cli.knowledge.constants import Overrides, check_overrides, constants_of
+from kbrl_cli.knowledge.checking import asp, builtins, declarations
+from kbrl_cli.knowledge.checking.clouds import CloudRule, CloudRules, check_clouds
+from kbrl_cli.knowledge.checking.codegen import Function, tuple_of
+from kbrl_cli.knowledge.checking.constants import Overrides, check_overrides, constants_of
+from kbrl_cli.knowledge.checking.expressions import Expressions
+from kbrl_cli.knowledge.checking.names import OUTCOMES, Names
+from kbrl_cli.knowledge.checking.observed import Observed
+from kbrl_cli.knowledge.checking.rule_checker import RuleChecker
+from kbrl_cli.knowledge.checking.terms import CheckedRule, Pattern
 from kbrl_cli.knowledge.diagnostics import Mistakes, Source, Span, mistake
-from kbrl_cli.knowledge.expressions import Expressions
-from kbrl_cli.knowledge.names import Names
-from kbrl_cli.knowledge.observed import Observed
-from kbrl_cli.knowledge.parser import parse
-from kbrl_cli.knowledge.source import make_source
-from kbrl_cli.knowledge.terms import CheckedRule, Pattern
+from kbrl_cli.knowledge.parsing import syntax
+from kbrl_cli.knowledge.parsing.parser import parse
+from kbrl_cli.knowledge.parsing.source import make_source
 from kbrl_cli.knowledge.world import World
 
 Speaker = CheckedRule | asp.Block | CloudRule
@@ -146,7 +147,7 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
         raise mistake("the rule file is empty", Span(source, 0, 1), help=remedy)
     vocabulary = parse(make_source(*world.vocabulary)) if world.vocabulary else []
     mistakes = Mistakes()
-    expressions = Expressions(Names(world.name), world, dict(overrides))
+    expressions = builtins.ExpressionsWithBuiltins(Names(world.name), world, dict(overrides))
     declarations.declare(expressions, vocabulary, nodes, mistakes)
     actions = declarations.action_ids(expressions, mistakes)
     blocks = asp.read_blocks(
@@ -167,7 +168,7 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
         counts=declarations.counts(expressions, nodes, mistakes),
         fallback=declarations.fallback(expressions, nodes, actions, mistakes),
     )
-    for outcome, code in builtins.OUTCOMES.items():
+    for outcome, code in OUTCOMES.items():
         with mistakes.collect():
             if span := program.reads(code, program.inputs):
                 remedy = "a rule speaks before the step, from `obs`, `info` and memory"

@@ -5,10 +5,10 @@ from contextlib import suppress
 from numbers import Integral, Real
 
 from kbrl_cli.errors import UserError
+from kbrl_cli.knowledge.checking.expressions import Expressions
+from kbrl_cli.knowledge.checking.terms import Pattern
+from kbrl_cli.knowledge.checking.values import Value
 from kbrl_cli.knowledge.diagnostics import RuleError, did_you_mean, listing
-from kbrl_cli.knowledge.expressions import Expressions
-from kbrl_cli.knowledge.terms import Pattern
-from kbrl_cli.knowledge.values import Value
 
 Overrides = tuple[tuple[str, float], ...]
 

@@ -8,9 +8,9 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from kbrl_cli.knowledge import syntax
+from kbrl_cli.knowledge.checking.expressions import Expressions
 from kbrl_cli.knowledge.diagnostics import Mistakes, did_you_mean, mistake
-from kbrl_cli.knowledge.expressions import Expressions
+from kbrl_cli.knowledge.parsing import syntax
 
 _OPEN = {"left": -1, "right": 1}
 

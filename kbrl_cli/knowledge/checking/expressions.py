@@ -1,25 +1,37 @@
 """Checks the names and types of an expression, expands its `for`, and turns it into a `Value`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
-from kbrl_cli.knowledge import builtins, limits, syntax
-from kbrl_cli.knowledge.codegen import Code, tuple_of
+from kbrl_cli.knowledge import limits
+from kbrl_cli.knowledge.checking.codegen import Code, tuple_of
+from kbrl_cli.knowledge.checking.names import BUILTINS, Bindings, Family, Member, Names, article
+from kbrl_cli.knowledge.checking.terms import ANYTHING, Ground, Pattern
+from kbrl_cli.knowledge.checking.values import StatePart, Value, Values
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, RuleError, Span, did_you_mean, mistake
-from kbrl_cli.knowledge.names import Bindings, Family, Member, Names, article
-from kbrl_cli.knowledge.parser import nested_too_deeply
-from kbrl_cli.knowledge.syntax import Atom, Node
-from kbrl_cli.knowledge.terms import ANYTHING, Ground, Pattern
-from kbrl_cli.knowledge.values import Value, Values, View
+from kbrl_cli.knowledge.parsing import syntax
+from kbrl_cli.knowledge.parsing.parser import nested_too_deeply
+from kbrl_cli.knowledge.parsing.syntax import Atom, Node
 from kbrl_cli.knowledge.world import World
 
 
-class Expressions(Values):
+class Expressions(Values, ABC):
+    """builtins.py completes this with the names that every file has."""
+
     def __init__(self, names: Names, world: World, overrides: Mapping[str, float]) -> None:
         """`overrides` replace the values of constant `let`s."""
         super().__init__(Code())
         self.names, self.world, self.overrides = names, world, overrides
-        self._defined: dict[Member, Value | View | RuleError | None] = {}
+        self._defined: dict[Member, Value | StatePart | RuleError | None] = {}
         self._operations = self._depth = 0
+
+    @abstractmethod
+    def builtin(self, atom: Atom, bindings: Bindings) -> Value | StatePart | None:
+        """The value of a built-in name, or None if `atom` is none of them."""
+
+    @abstractmethod
+    def aggregate(self, node: syntax.Aggregate, bindings: Bindings) -> Value:
+        """The value of `any(... for ...)` or the like."""
 
     def number(self, node: Node, bindings: Bindings) -> Value:
         value = self.scalar(node, bindings)
@@ -39,9 +51,9 @@ class Expressions(Values):
 
     def scalar(self, node: Node, bindings: Bindings, wanted: str = "number") -> Value:
         value = self.lower(node, bindings, wanted)
-        return value.read(self.code, node.span) if isinstance(value, View) else value
+        return value.read(self.code, node.span) if isinstance(value, StatePart) else value
 
-    def lower(self, node: Node, bindings: Bindings, wanted: str = "number") -> Value | View:
+    def lower(self, node: Node, bindings: Bindings, wanted: str = "number") -> Value | StatePart:
         """`wanted` only words the message for an unknown name."""
         self.spend(1, node.span)
         if self._depth >= limits.NESTING:
@@ -52,7 +64,7 @@ class Expressions(Values):
         finally:
             self._depth -= 1
 
-    def _lower(self, node: Node, bindings: Bindings, wanted: str) -> Value | View:
+    def _lower(self, node: Node, bindings: Bindings, wanted: str) -> Value | StatePart:
         match node:
             case syntax.Constant():
                 return self.fixed(node.value, node.span)
@@ -79,11 +91,11 @@ class Expressions(Values):
             case syntax.Logic():
                 return self._logic(node, bindings)
         assert isinstance(node, syntax.Aggregate)
-        return builtins.aggregate(self, node, bindings)
+        return self.aggregate(node, bindings)
 
-    def _index(self, node: syntax.Index, bindings: Bindings) -> View:
+    def _index(self, node: syntax.Index, bindings: Bindings) -> StatePart:
         view = self.lower(node.base, bindings)
-        if not isinstance(view, View):
+        if not isinstance(view, StatePart):
             remedy = "only `obs`, `info`, `ram` and their parts have indices; a family reads `name(1)`"
             raise mistake(f"`{node.base.span.text}` cannot be indexed", node.base.span, help=remedy)
         for key in node.keys:
@@ -129,14 +141,14 @@ class Expressions(Values):
                 return value
         return self.chain("condition", f" {node.operator} ", values, node.span)
 
-    def _atom(self, atom: Atom, bindings: Bindings, wanted: str) -> Value | View:
+    def _atom(self, atom: Atom, bindings: Bindings, wanted: str) -> Value | StatePart:
         args = body_arguments(atom, self.names)
         family = self.names.families.get((atom.name, len(args)))
         if family is None:
-            if (value := builtins.lower(self, atom, bindings)) is not None:
+            if (value := self.builtin(atom, bindings)) is not None:
                 return value
             kinds = ("number", "fluent") if wanted == "number" else ("fluent", "derived", "number")
-            raise self.names.unknown(atom, len(args), kinds, builtins.NAMES)
+            raise self.names.unknown(atom, len(args), kinds, BUILTINS)
         if family.kind in ("action", "derived"):
             raise misplaced(atom, family.kind)
         values = [self.argument(arg, bindings, family, at) for at, arg in enumerate(args)]
@@ -147,7 +159,7 @@ class Expressions(Values):
         entries = []
         for member in members:
             entry = self.definition(member, atom.span)
-            entry = entry.read(self.code, atom.span) if isinstance(entry, View) else entry
+            entry = entry.read(self.code, atom.span) if isinstance(entry, StatePart) else entry
             entries.append(f"{self.code.constant(member.pattern.args)}: {entry.code}")
         table = self.code.slot(f"{{{', '.join(entries)}}}", atom.span)
         lookup = self.code.slot(f"member({table}, *{tuple_of(value.code for value in values)})", atom.span)
@@ -191,7 +203,7 @@ class Expressions(Values):
         whole = isinstance(value.known, float) and value.known.is_integer()
         return self.fixed(int(value.known), node.span) if whole else value
 
-    def definition(self, member: Member, use: Span) -> Value | View:
+    def definition(self, member: Member, use: Span) -> Value | StatePart:
         """The value of a declared number or fluent."""
         if member not in self._defined:
             self._defined[member] = None
@@ -207,7 +219,7 @@ class Expressions(Values):
             raise value
         return value
 
-    def _define(self, member: Member) -> Value | View:
+    def _define(self, member: Member) -> Value | StatePart:
         node = syntax.conjunction(member.declaration.values)
         if member.kind == "fluent":
             return self.named(self.condition(node, member.bindings), node.span)
@@ -216,7 +228,7 @@ class Expressions(Values):
             raise mistake(
                 "`let` names a number", node.span, "this is true or false", "write `fluent` for `let`"
             )
-        if isinstance(value, View):
+        if isinstance(value, StatePart):
             return value
         if value.kind == "number" and value.known is not None and member.pattern.key in self.overrides:
             return self.fixed(self.overrides[member.pattern.key], node.span)
@@ -269,7 +281,7 @@ class Expressions(Values):
 def body_arguments(atom: Atom, names: Names) -> tuple[Node, ...]:
     """The arguments of an atom that is read, without the optional `t`."""
     args, time = syntax.split_time(atom)
-    if time is None or (atom.name in builtins.NAMES and (atom.name, len(args)) not in names.families):
+    if time is None or (atom.name in BUILTINS and (atom.name, len(args)) not in names.families):
         return atom.args
     if not isinstance(time, Atom):
         remedy = "write `t`, or leave it out; `prev(...)` looks one step back"

@@ -3,9 +3,17 @@
 from collections.abc import Collection, Iterable
 from dataclasses import replace
 
+from kbrl_cli.knowledge.checking.program import Program
+from kbrl_cli.knowledge.checking.terms import (
+    ANYTHING,
+    CheckedRule,
+    Condition,
+    Pattern,
+    Var,
+    VariableComparison,
+    term_text,
+)
 from kbrl_cli.knowledge.diagnostics import Span
-from kbrl_cli.knowledge.program import Program
-from kbrl_cli.knowledge.terms import ANYTHING, CheckedRule, Comparison, Condition, Pattern, Var, term_text
 
 Line = tuple[str, Span | None]
 """A line of clingo text, and the statement that it comes from."""
@@ -77,7 +85,7 @@ def literal(condition: Condition) -> str:
     claim, sign = condition.claim, "not " * condition.negated
     if isinstance(claim, bool):
         return f"{sign}#{str(claim).lower()}"
-    if isinstance(claim, Comparison):
+    if isinstance(claim, VariableComparison):
         first, *rest = map(term_text, claim.operands)
         operators = [operator.replace("==", "=") for operator in claim.operators]
         return sign + first + "".join(f" {op} {term}" for op, term in zip(operators, rest, strict=True))

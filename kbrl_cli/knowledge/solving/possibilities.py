@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 from itertools import product
 from random import Random
 
+from kbrl_cli.knowledge.checking.terms import CheckedRule
+from kbrl_cli.knowledge.clingo_api import GaveUpError
 from kbrl_cli.knowledge.diagnostics import StateError
-from kbrl_cli.knowledge.grounding import ground, may_search
-from kbrl_cli.knowledge.reasoner import NoModelError, Reasoner
-from kbrl_cli.knowledge.solver import GaveUpError
-from kbrl_cli.knowledge.terms import CheckedRule
-from kbrl_cli.knowledge.translate import traces, translate
+from kbrl_cli.knowledge.solving.grounding import ground, may_search
+from kbrl_cli.knowledge.solving.reasoner import NoModelError, Reasoner
+from kbrl_cli.knowledge.solving.translate import traces, translate
 
 ALL_UP_TO = 10
 """With more fluents than this, a program that needs search is tried on a sample of their values."""

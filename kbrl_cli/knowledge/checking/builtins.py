@@ -1,40 +1,29 @@
 """The names that every rule file has: the state, functions, aggregates and memory."""
 
-from __future__ import annotations
-
 import math
-from typing import TYPE_CHECKING
 
-from kbrl_cli.knowledge import syntax
+from kbrl_cli.knowledge.checking.expressions import Expressions
+from kbrl_cli.knowledge.checking.names import BUILTINS, OUTCOMES, Bindings
+from kbrl_cli.knowledge.checking.values import StatePart, Value
 from kbrl_cli.knowledge.diagnostics import listing, mistake
-from kbrl_cli.knowledge.names import Bindings
-from kbrl_cli.knowledge.syntax import Atom, Node
-from kbrl_cli.knowledge.values import Value, View
+from kbrl_cli.knowledge.parsing import syntax
+from kbrl_cli.knowledge.parsing.syntax import Atom, Node
 from kbrl_cli.knowledge.world import RAM
 
-if TYPE_CHECKING:
-    from kbrl_cli.knowledge.expressions import Expressions
-
-OUTCOMES = {name: f"episode.{name}" for name in ("reward", "terminated", "truncated")}
-"""What a step ended with. Only `count` may read these."""
 _AGGREGATES = ("any", "all", "sum", "min", "max")
-# How each is written. Its commas give its number of arguments.
-_FORMS = {
-    **{name: name for name in ("obs", "info", "ram", "pi", *OUTCOMES)},
-    **{name: f"{name}(x)" for name in ("abs", "sqrt", "sin", "cos", "prev")},
-    **{name: f"{name}(... for X in 0..9)" for name in ("any", "all", "sum")},
-    **{name: f"{name}(x, y)" for name in ("min", "max")},
-    "did": "did(action)",
-    "once": "once(condition)",
-    "within": "within(steps, condition)",
-}
-NAMES = frozenset(_FORMS)
 
 
-def lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | View | None:
-    """The value of a built-in name, or None if `atom` is none of them."""
+class ExpressionsWithBuiltins(Expressions):
+    def builtin(self, atom: Atom, bindings: Bindings) -> Value | StatePart | None:
+        return _lower(self, atom, bindings)
+
+    def aggregate(self, node: syntax.Aggregate, bindings: Bindings) -> Value:
+        return _aggregate(self, node, bindings)
+
+
+def _lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | StatePart | None:
     name, args, span, world = atom.name, atom.args, atom.span, expressions.world
-    if (form := _FORMS.get(name)) is None:
+    if (form := BUILTINS.get(name)) is None:
         return None
     if name in ("min", "max") and len(args) >= 2:
         values = [expressions.not_nan(expressions.number(arg, bindings), arg.span) for arg in args]
@@ -44,15 +33,15 @@ def lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | V
         raise mistake(f"wrong arguments for `{name}`", span, help=f"write `{example}`")
     match name:
         case "obs":
-            return View("obs", world.observation)
+            return StatePart("obs", world.observation)
         case "info":
-            return View("info", None, is_info=True)
+            return StatePart("info", None, is_info=True)
         case "ram":
             if not world.has_ram:
                 raise mistake(
                     "only Atari games have `ram`", span, f"not defined for {world.name}", "use `obs`"
                 )
-            return View(f"entry(info, {expressions.code.constant('ram')})", RAM)
+            return StatePart(f"entry(info, {expressions.code.constant('ram')})", RAM)
         case "pi":
             return expressions.fixed(math.pi, span)
         case "reward" | "terminated" | "truncated":
@@ -66,7 +55,7 @@ def lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | V
     return _remember(expressions, atom, bindings)
 
 
-def aggregate(expressions: Expressions, node: syntax.Aggregate, bindings: Bindings) -> Value:
+def _aggregate(expressions: Expressions, node: syntax.Aggregate, bindings: Bindings) -> Value:
     name, span = node.function, node.span
     if name not in _AGGREGATES:
         raise mistake(f"`{name}` does not take `for`", span, help=f"choose from {listing(_AGGREGATES)}")

@@ -7,14 +7,14 @@ from typing import NamedTuple
 from weakref import WeakValueDictionary
 
 from kbrl_cli.knowledge import limits
-from kbrl_cli.knowledge.asp import Block
+from kbrl_cli.knowledge.checking.asp import Block
+from kbrl_cli.knowledge.checking.program import Program
+from kbrl_cli.knowledge.checking.terms import CheckedRule
+from kbrl_cli.knowledge.clingo_api import GaveUpError
 from kbrl_cli.knowledge.decision import Decision, cache_size
 from kbrl_cli.knowledge.diagnostics import StateError, listing
-from kbrl_cli.knowledge.grounding import ground
-from kbrl_cli.knowledge.program import Program
-from kbrl_cli.knowledge.solver import GaveUpError
-from kbrl_cli.knowledge.terms import CheckedRule
-from kbrl_cli.knowledge.translate import PREDICATES, traces, translate
+from kbrl_cli.knowledge.solving.grounding import ground
+from kbrl_cli.knowledge.solving.translate import PREDICATES, traces, translate
 
 
 class Say(NamedTuple):

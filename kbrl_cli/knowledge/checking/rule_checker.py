@@ -3,16 +3,13 @@
 from collections import Counter, defaultdict
 from dataclasses import replace
 
-from kbrl_cli.knowledge import builtins, limits, syntax
-from kbrl_cli.knowledge.diagnostics import Mistakes, RuleError, Span, did_you_mean, listing, mistake
-from kbrl_cli.knowledge.expressions import Expressions, body_arguments, misplaced
-from kbrl_cli.knowledge.names import Family, article
-from kbrl_cli.knowledge.observed import Observations, Table, domain
-from kbrl_cli.knowledge.syntax import Atom, Node, strip_negation
-from kbrl_cli.knowledge.terms import (
+from kbrl_cli.knowledge import limits
+from kbrl_cli.knowledge.checking.expressions import Expressions, body_arguments, misplaced
+from kbrl_cli.knowledge.checking.names import BUILTINS, Family, article
+from kbrl_cli.knowledge.checking.observed import Observations, VariableValues, domain
+from kbrl_cli.knowledge.checking.terms import (
     ANYTHING,
     CheckedRule,
-    Comparison,
     Condition,
     Operation,
     Pattern,
@@ -20,9 +17,13 @@ from kbrl_cli.knowledge.terms import (
     Signature,
     Term,
     Var,
+    VariableComparison,
     largest,
     variables_in,
 )
+from kbrl_cli.knowledge.diagnostics import Mistakes, RuleError, Span, did_you_mean, listing, mistake
+from kbrl_cli.knowledge.parsing import syntax
+from kbrl_cli.knowledge.parsing.syntax import Atom, Node, strip_negation
 
 _MOST_DIVISIONS = 3  # each one repeats its operands in the clingo text
 
@@ -99,16 +100,16 @@ class RuleChecker:
         """The whole rule, or None if a condition has a mistake, which is then collected."""
         node = head.node
         ranges = tuple((each.variable, self.expressions.choices(each, {})) for each in node.ranges)
-        tables = [Table((variable,), [(value,) for value in values]) for variable, values in ranges]
+        tables = [VariableValues((variable,), [(value,) for value in values]) for variable, values in ranges]
         if head.kind != "derived" and not head.head.is_ground:
             actions = self.names.families[head.head.signature].patterns
-            tables.append(Table.of(head.head, actions.overlapping(head.head)))
+            tables.append(VariableValues.of(head.head, actions.overlapping(head.head)))
         parts = [(part, False) for part in node.body] + [(part, True) for part in node.default]
         resolved: dict[int, Condition | None] = {}
         for at, (part, in_default) in enumerate(parts):
             with self.mistakes.collect():
                 resolved[at] = self._condition(part, in_default, tables)
-        tests = [c for c in resolved.values() if c and isinstance(c.claim, Comparison)]
+        tests = [c for c in resolved.values() if c and isinstance(c.claim, VariableComparison)]
         for test in tests:
             self._check_comparison(test, tables)
         conditions: list[Condition] = []
@@ -142,7 +143,7 @@ class RuleChecker:
         label = f"not an action of {self.names.environment}"
         raise mistake(f"nothing uses `{pattern}`", atom.span, label, remedy)
 
-    def _condition(self, node: Node, in_default: bool, tables: list[Table]) -> Condition | None:
+    def _condition(self, node: Node, in_default: bool, tables: list[VariableValues]) -> Condition | None:
         """None if `node` is an expression over the state, which becomes an unnamed fluent."""
         inner, negated = strip_negation(node)
         if isinstance(inner, syntax.Constant) and isinstance(inner.value, bool):
@@ -150,12 +151,14 @@ class RuleChecker:
         if isinstance(inner, syntax.Compare) and syntax.free_variables(inner):
             operands = tuple(term for side in inner.operands if (term := self._term(side)) is not None)
             if len(operands) == len(inner.operands):
-                return Condition(Comparison(inner.operators, operands), negated, in_default, True, node)
+                return Condition(
+                    VariableComparison(inner.operators, operands), negated, in_default, True, node
+                )
         if not isinstance(inner, Atom):
             return None
         args = body_arguments(inner, self.names)
         family = self.names.families.get((inner.name, len(args)))
-        if family is None and inner.name not in builtins.NAMES:
+        if family is None and inner.name not in BUILTINS:
             raise self.names.unknown(inner, len(args), ("fluent", "derived"))
         if family is None or family.kind == "number":
             return None
@@ -168,7 +171,7 @@ class RuleChecker:
         pattern = self._pattern(inner, args, family)
         found, observed = self.read(inner, pattern)
         if observed and not negated and not pattern.is_ground:
-            tables.append(Table.of(pattern, found))
+            tables.append(VariableValues.of(pattern, found))
         return Condition(pattern, negated, in_default, observed, node)
 
     def _pattern(self, atom: Atom, args: tuple[Node, ...], family: Family | None) -> Pattern:
@@ -209,10 +212,10 @@ class RuleChecker:
             raise self.names.unmatched(atom, pattern, family.patterns.all())
         return found
 
-    def _check_comparison(self, test: Condition, tables: list[Table]) -> None:
+    def _check_comparison(self, test: Condition, tables: list[VariableValues]) -> None:
         """Clingo orders constants above all integers, so a misspelt name would compare quietly."""
         node, _ = strip_negation(test.node)
-        assert isinstance(test.claim, Comparison) and isinstance(node, syntax.Compare)
+        assert isinstance(test.claim, VariableComparison) and isinstance(node, syntax.Compare)
         ordered = not set(test.claim.operators) <= {"==", "!="}
         domains = {name: domain(name, tables) for name in sorted(test.variables)}
         for term, side in zip(test.claim.operands, node.operands, strict=True):
@@ -235,7 +238,7 @@ class RuleChecker:
                     label = f"`{name}` may be `{words[0]}`"
                     raise mistake("a number is needed here", side.span, label, "constants take `==` and `!=`")
 
-    def _check_variables(self, rule: CheckedRule, tables: list[Table]) -> None:
+    def _check_variables(self, rule: CheckedRule, tables: list[VariableValues]) -> None:
         bound = rule.bound_by(rule.conditions)
         parts = [rule.node.head, *rule.node.body, *rule.node.default]
         uses = [use for part in parts for use in syntax.free_variables(part)]

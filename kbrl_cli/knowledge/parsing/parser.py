@@ -7,7 +7,7 @@ from typing import Any
 
 from lark import Lark, Token, Tree, UnexpectedToken
 
-from kbrl_cli.knowledge import limits, syntax, tokens
+from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.diagnostics import (
     Diagnostic,
     LimitError,
@@ -18,7 +18,8 @@ from kbrl_cli.knowledge.diagnostics import (
     did_you_mean,
     mistake,
 )
-from kbrl_cli.knowledge.syntax import Atom, Node
+from kbrl_cli.knowledge.parsing import syntax, tokens
+from kbrl_cli.knowledge.parsing.syntax import Atom, Node
 
 _SPELLING = {"AND": "and", "OR": "or", "NOT": "not", "MOD": "mod"}
 # In the order in which they are offered: the first few that fit explain the mistake best.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal
 
-from kbrl_cli.knowledge import syntax
+from kbrl_cli.knowledge.parsing import syntax
 
 Ground = int | str
 """An integer or a constant such as `left`."""
@@ -86,7 +86,7 @@ class Patterns:
 
 
 @dataclass(frozen=True)
-class Comparison:
+class VariableComparison:
     """A comparison of variables, which clingo makes while grounding."""
 
     operators: tuple[str, ...]
@@ -97,7 +97,7 @@ class Comparison:
 class Condition:
     """One part of a rule's body or default."""
 
-    claim: Pattern | Comparison | bool
+    claim: Pattern | VariableComparison | bool
     negated: bool
     in_default: bool
     observed: bool
@@ -125,7 +125,7 @@ class CheckedRule:
         patterns += [self.head] * (self.kind != "derived")
         bound = {arg.name for pattern in patterns for arg in pattern.args if isinstance(arg, Var)}
         bound |= {variable for variable, _ in self.ranges}
-        equations = [c.claim for c in positive if isinstance(c.claim, Comparison)]
+        equations = [c.claim for c in positive if isinstance(c.claim, VariableComparison)]
         sides = [each.operands[::step] for each in equations if each.operators == ("==",) for step in (1, -1)]
         while (
             solved := {a.name for a, b in sides if isinstance(a, Var) and variables_in([b]) <= bound} - bound

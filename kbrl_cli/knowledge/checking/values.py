@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
-from kbrl_cli.knowledge import runtime
-from kbrl_cli.knowledge.codegen import Code, fold
+from kbrl_cli.knowledge.checking import runtime
+from kbrl_cli.knowledge.checking.codegen import Code, fold
 from kbrl_cli.knowledge.diagnostics import Span, did_you_mean, listing, mistake
 from kbrl_cli.knowledge.world import Array, Layout, Record
 
@@ -67,7 +67,7 @@ class Values:
 
 
 @dataclass(frozen=True, slots=True)
-class View:
+class StatePart:
     """`obs`, `ram` or `info` with the keys given so far. With enough keys it is a number."""
 
     code: str
@@ -75,7 +75,7 @@ class View:
     keys: tuple[str, ...] = ()
     is_info: bool = False
 
-    def at(self, key: Value, span: Span) -> "View":
+    def at(self, key: Value, span: Span) -> "StatePart":
         if key.kind == "condition":
             raise mistake("an index must be a number or a key", span, "this is true or false")
         if self.is_info:
@@ -86,7 +86,7 @@ class View:
                 remedy = did_you_mean(str(key.known), map(str, parts)) or f"choose from {listing(parts)}"
                 raise mistake(f"the observation has no part `{span.text}`", span, help=remedy)
             code = key.code if key.kind == "constant" else int(key.known)
-            return View(f"{self.code}[{code}]", parts[key.known])
+            return StatePart(f"{self.code}[{code}]", parts[key.known])
         if self.layout is None or len(self.keys) == len(self.layout.shape):
             held = "text or a sequence" if self.layout is None else "a single number"
             raise mistake("one index too many", span, f"what it indexes is {held}", "leave the index out")

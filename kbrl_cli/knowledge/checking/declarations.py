@@ -2,12 +2,13 @@
 
 from collections.abc import Iterable
 
-from kbrl_cli.knowledge import limits, syntax
+from kbrl_cli.knowledge import limits
+from kbrl_cli.knowledge.checking.expressions import Expressions
+from kbrl_cli.knowledge.checking.names import Member
+from kbrl_cli.knowledge.checking.terms import Pattern
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, Mistakes, mistake
-from kbrl_cli.knowledge.expressions import Expressions
-from kbrl_cli.knowledge.names import Member
-from kbrl_cli.knowledge.syntax import Atom, Declaration, Node
-from kbrl_cli.knowledge.terms import Pattern
+from kbrl_cli.knowledge.parsing import syntax
+from kbrl_cli.knowledge.parsing.syntax import Atom, Declaration, Node
 
 _TAKEN = {"obs", "info", "ram", "t"}
 

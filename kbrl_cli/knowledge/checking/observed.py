@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 
-from kbrl_cli.knowledge import syntax
+from kbrl_cli.knowledge.checking.expressions import Expressions
+from kbrl_cli.knowledge.checking.names import Bindings, Names
+from kbrl_cli.knowledge.checking.terms import ANYTHING, Condition, Ground, Pattern, Var, VariableComparison
+from kbrl_cli.knowledge.checking.values import Value
 from kbrl_cli.knowledge.diagnostics import mistake
-from kbrl_cli.knowledge.expressions import Expressions
-from kbrl_cli.knowledge.names import Bindings, Names
-from kbrl_cli.knowledge.syntax import Atom, Node
-from kbrl_cli.knowledge.terms import ANYTHING, Comparison, Condition, Ground, Pattern, Var
-from kbrl_cli.knowledge.values import Value
+from kbrl_cli.knowledge.parsing import syntax
+from kbrl_cli.knowledge.parsing.syntax import Atom, Node
 
 UNNAMED = "condition"
 """In clingo, the comparison `x < 3` is the fluent `condition("x < 3")`, followed by its variables."""
@@ -29,21 +29,21 @@ class Observed:
 
 
 @dataclass(frozen=True)
-class Table:
+class VariableValues:
     """The values that some variables can take together."""
 
     variables: tuple[str, ...]
     rows: Sequence[tuple[Ground, ...]]
 
     @staticmethod
-    def of(pattern: Pattern, members: list[Pattern]) -> "Table":
+    def of(pattern: Pattern, members: list[Pattern]) -> "VariableValues":
         places = {arg.name: at for at, arg in enumerate(pattern.args) if isinstance(arg, Var)}
         places.pop(ANYTHING.name, None)
         rows = [tuple(member.args[at] for at in places.values()) for member in members]
-        return Table(tuple(places), rows)  # type: ignore[arg-type]
+        return VariableValues(tuple(places), rows)  # type: ignore[arg-type]
 
 
-def domain(variable: str, tables: list[Table]) -> list[Ground] | None:
+def domain(variable: str, tables: list[VariableValues]) -> list[Ground] | None:
     """The values that every table has for `variable`, or None if no table has the variable."""
     columns = [
         dict.fromkeys(row[table.variables.index(variable)] for row in table.rows)
@@ -69,7 +69,7 @@ class Observations:
                 self.used[pattern] = Observed(pattern, value, str(pattern), node, member.bindings)
 
     def unnamed(
-        self, node: Node, tables: list[Table], before: list[Condition], tests: list[Condition]
+        self, node: Node, tables: list[VariableValues], before: list[Condition], tests: list[Condition]
     ) -> Pattern:
         """Make a fluent of the expression `node`, for each value that its variables can take.
 
@@ -96,7 +96,9 @@ class Observations:
             self.used[pattern] = Observed(pattern, value, text + (where and f" for {where}"), node, bindings)
         return Pattern(UNNAMED, (quoted, *map(Var, variables)))
 
-    def _assignments(self, node: Node, variables: list[str], tables: list[Table]) -> Iterator[Bindings]:
+    def _assignments(
+        self, node: Node, variables: list[str], tables: list[VariableValues]
+    ) -> Iterator[Bindings]:
         domains = []
         for variable in variables:
             values = domain(variable, tables)
@@ -119,7 +121,7 @@ class Observations:
             if all(tuple(bindings[name] for name in names) in rows for names, rows in joint):
                 yield bindings
 
-    def _tables_inside(self, node: Node) -> list[Table]:
+    def _tables_inside(self, node: Node) -> list[VariableValues]:
         """In `load(M) > 3`, the family of numbers says which values `M` has."""
         tables = []
         for atom in (each for each in node.walk() if isinstance(each, Atom)):
@@ -127,12 +129,12 @@ class Observations:
             family = self._expressions.names.families.get((atom.name, len(args)))
             if family and family.kind != "derived":
                 terms = tuple(Var(a.name) if isinstance(a, syntax.Variable) else ANYTHING for a in args)
-                tables.append(Table.of(Pattern(atom.name, terms), family.patterns.all()))
+                tables.append(VariableValues.of(Pattern(atom.name, terms), family.patterns.all()))
         return tables
 
 
 def _can_guard(condition: Condition, variables: list[str]) -> bool:
-    if not condition.observed or isinstance(condition.claim, Comparison):
+    if not condition.observed or isinstance(condition.claim, VariableComparison):
         return False
     return condition.variables <= set(() if condition.negated else variables)
 

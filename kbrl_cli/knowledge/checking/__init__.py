@@ -1,0 +1,1 @@
+"""From a syntax tree to a `Program`: names resolved, mistakes found, expressions turned into Python."""

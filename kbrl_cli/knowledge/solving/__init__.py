@@ -1,0 +1,1 @@
+"""From a `Program` to decisions: translation to clingo, grounding, and the cache of answers."""
