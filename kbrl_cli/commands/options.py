@@ -9,10 +9,11 @@ from typing import Annotated, Any
 import typer
 
 from kbrl_cli import literals
+from kbrl_cli.literals import comma_list
 
 Command = Callable[..., None]
 
-_PAIR_FLAGS = ("--hyperparams", "-params", "--env-kwargs", "--set", "--vary")
+_PAIR_FLAGS = ("--hyperparams", "-params", "--env-kwargs", "--set", "--vary", "--tune")
 _NAME_FLAGS = ("--env-wrapper", "--obs-keys", "--gym-packages")
 
 
@@ -75,7 +76,10 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on sta
 ENV_OPTIONS: dict[str, Any] = {
     "obs": _text("KIND", "On Atari: objects, pixels or ram."),
     "env_kwargs": several(metavar="KEY:VALUE", help="Arguments for the environment's constructor."),
-    "env_wrapper": several(metavar="MODULE:CLASS", help="Gymnasium wrappers, innermost first."),
+    "env_wrapper": several(
+        metavar="MODULE:CLASS",
+        help="Gymnasium wrappers, innermost first. Literal arguments go in parentheses.",
+    ),
     "obs_keys": several(metavar="KEY", help="The keys of a Dict observation that the network sees."),
     "gym_packages": several(metavar="MODULE", help="Modules to import so that they register environments."),
     "max_episode_steps": Annotated[
@@ -165,10 +169,6 @@ def as_arguments(options: dict[str, Any]) -> list[str]:
 
 def flag_of(name: str) -> str:
     return "--set" if name == "constants" else "--" + name.replace("_", "-")
-
-
-def comma_list(text: str) -> list[str]:
-    return [word.strip() for word in text.split(",") if word.strip()]
 
 
 def repeat_list_flags(arguments: list[str]) -> list[str]:

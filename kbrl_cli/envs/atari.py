@@ -1,4 +1,4 @@
-"""Atari games on the Arcade Learning Environment, as in the DQN papers: four frames a step, no-op starts."""
+"""Atari games on the Arcade Learning Environment: four frames a step, sticky actions and no-op starts."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from ale_py import Action, ALEInterface, LoggerMode, roms
 from gymnasium import spaces
 
 from kbrl_cli.envs.atari_views import BREAKOUT_BALL_Y, default_view, make_view
+from kbrl_cli.envs.catalog import DEFAULT_STICKINESS
 from kbrl_cli.errors import UserError
 
 FRAME_SKIP = 4
@@ -24,7 +25,7 @@ class Atari(gym.Env):
         self,
         game: str,
         obs: str | None = None,
-        repeat_action_probability: float = 0.0,
+        repeat_action_probability: float = DEFAULT_STICKINESS,
         noop_max: int = 30,
         mode: int | None = None,
         difficulty: int | None = None,
@@ -53,6 +54,10 @@ class Atari(gym.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
         super().reset(seed=seed)
+        # A saved state is not all of the emulator's: in Q*bert and Tetris, the frame played before it is
+        # restored affects the frames after. So that frame is always the same one.
+        self.ale.restoreState(self._power_on)
+        self.ale.act(Action.NOOP)
         self.ale.restoreState(self._power_on)
         self._held = Action.NOOP
         for _ in range(self.np_random.integers(self._noop_max + 1)):

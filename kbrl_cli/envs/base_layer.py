@@ -1,6 +1,7 @@
 """The layer beneath the user's wrappers, which sees the environment's own observations and rewards."""
 
 from copy import deepcopy
+from numbers import Integral
 from typing import Any
 
 import gymnasium as gym
@@ -11,10 +12,10 @@ from kbrl_cli.errors import UserError
 class BaseLayer(gym.wrappers.TimeLimit):
     """The time limit, with the latest unwrapped `observation` and this episode's own `total_reward`."""
 
-    _elapsed_steps: Any
-
-    def __init__(self, env: gym.Env, max_episode_steps: int) -> None:
+    def __init__(self, env: gym.Env, max_episode_steps: int, raises_own_limit: bool = False) -> None:
         super().__init__(env, max_episode_steps)
+        self.limit, self._raises_own_limit = max_episode_steps, raises_own_limit
+        self.steps = self.resets = 0
         self.observation: Any = None
         self.total_reward = 0.0
         # Set by TopLayer. A wrapper may change an observation in place, or reset in the middle of a step.
@@ -25,9 +26,13 @@ class BaseLayer(gym.wrappers.TimeLimit):
         return self
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
-        start: Any = super().reset(seed=seed, options=options)
+        start: Any = self.env.reset(seed=seed, options=options)
         if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
             raise UserError("the environment's reset must return (observation, info), as in Gymnasium")
+        self.steps, self.resets = 0, self.resets + 1
+        # After each reset, since some environments set theirs anew for each episode.
+        if self._raises_own_limit and 0 < own_max_steps(self.env) < self.limit:
+            self.unwrapped.max_steps = self.limit  # type: ignore[attr-defined]
         if self.reset_clears_return:
             self.total_reward = 0.0
         self.observation = deepcopy(start[0]) if self.is_wrapped else start[0]
@@ -42,8 +47,8 @@ class BaseLayer(gym.wrappers.TimeLimit):
             )
         self.observation = deepcopy(outcome[0]) if self.is_wrapped else outcome[0]
         self.total_reward += float(outcome[1])
-        self._elapsed_steps += 1
-        return outcome if self._elapsed_steps < self._max_episode_steps else (*outcome[:3], True, outcome[4])
+        self.steps += 1
+        return outcome if self.steps < self.limit else (*outcome[:3], True, outcome[4])
 
 
 class TopLayer(gym.Wrapper):
@@ -69,6 +74,12 @@ class TopLayer(gym.Wrapper):
 def base_layer(env: gym.Env) -> BaseLayer | None:
     """The layer that `make_env` put beneath the wrappers, or None if `env` was made in another way."""
     return env.get_wrapper_attr("kbrl_base_layer") if env.has_wrapper_attr("kbrl_base_layer") else None
+
+
+def own_max_steps(env: gym.Env) -> int:
+    """The limit that MiniGrid, and many environments written after it, keep as `max_steps`; else 0."""
+    own = getattr(env.unwrapped, "max_steps", None)
+    return max(0, int(own)) if isinstance(own, Integral) else 0
 
 
 def layers(env: gym.Env) -> list[gym.Env]:

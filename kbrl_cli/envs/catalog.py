@@ -22,6 +22,8 @@ GYM_IDS = {
     "pong": "kbrl/Pong-v0",
     "breakout": "kbrl/Breakout-v0",
 }
+# The chance that a frame keeps the previous action, as in ALE's v5 (Machado et al. 2018).
+DEFAULT_STICKINESS = 0.25
 _ALIASES = {alias.lower(): name for name, gym_id in GYM_IDS.items() for alias in (name, gym_id)}
 
 
@@ -51,6 +53,14 @@ def atari_game(env: str | gym.Env) -> str | None:
     if (name := _ALIASES.get(env.lower())) is not None:
         return name if name in ("pong", "breakout") else None
     return _atari_names().get(env.lower())
+
+
+def stickiness(name: str) -> float:
+    """The chance of sticky actions that an Atari id states; for a game's plain name, the default."""
+    import gymnasium as gym
+
+    stated = (spec.kwargs for spec in gym.registry.values() if spec.id.lower() == name.lower())
+    return next(stated, {}).get("repeat_action_probability", DEFAULT_STICKINESS)
 
 
 @cache

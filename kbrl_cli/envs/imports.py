@@ -6,7 +6,8 @@ import importlib.util
 import sys
 import traceback
 import zlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -29,6 +30,8 @@ def import_object(target: str) -> Any:
 
 def import_module(source: str) -> ModuleType:
     """The module with this dotted name, or in this `.py` file. Each is run once in a process."""
+    from kbrl_cli.envs.fixed_draws import fixed_draws
+
     path = Path(source).expanduser()
     is_file = source.endswith(".py")
     if is_file and not path.is_file():
@@ -38,7 +41,8 @@ def import_module(source: str) -> ModuleType:
     if folder not in sys.path:
         sys.path.append(folder)
     try:
-        return _import_file(path.resolve()) if is_file else importlib.import_module(source)
+        with fixed_draws():
+            return _import_file(path.resolve()) if is_file else importlib.import_module(source)
     except (Exception, SystemExit) as error:
         raise UserError(f"cannot import {source}: {describe(error)}") from error
 
@@ -65,6 +69,17 @@ def describe(error: BaseException) -> str:
     if not frames or isinstance(error, SyntaxError | ImportError):
         return text
     return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+
+
+@contextmanager
+def blame(what: str) -> Iterator[None]:
+    """Reports an exception in an environment's own code as the user's mistake."""
+    try:
+        yield
+    except UserError:
+        raise
+    except Exception as error:
+        raise UserError(f"{what}: {describe(error)}") from error
 
 
 def _import_file(path: Path) -> ModuleType:

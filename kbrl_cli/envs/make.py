@@ -1,23 +1,21 @@
 """Checks an environment's settings, and makes it."""
 
-import logging
-from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from functools import cache
+from contextlib import closing
 
 import gymnasium as gym
 from gymnasium import spaces
 
-from kbrl_cli.envs.base_layer import BaseLayer, TopLayer
-from kbrl_cli.envs.catalog import atari_game
+from kbrl_cli.envs.catalog import atari_game, stickiness
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.envs.fixed_draws import fixed_draws
 from kbrl_cli.envs.gridmap import load_map
-from kbrl_cli.envs.imports import describe, import_module, import_object
+from kbrl_cli.envs.imports import blame, import_module
 from kbrl_cli.envs.lookup import canonical_name, construct, find_spec
+from kbrl_cli.envs.time_limit import limited
+from kbrl_cli.envs.wrappers import ATARI_SET_UP, refuse_normalised_returns, refuse_second_atari_set_up, wrap
 from kbrl_cli.errors import UserError
-
-DEFAULT_TIME_LIMIT = 1000
+from kbrl_cli.literals import join_call, split_call
 
 
 def resolve_env(config: EnvConfig) -> EnvConfig:
@@ -26,7 +24,13 @@ def resolve_env(config: EnvConfig) -> EnvConfig:
         raise UserError(f"--max-episode-steps must be at least 1, not {config.max_episode_steps}")
     for package in config.gym_packages:
         import_module(package)
-    name, kwargs = canonical_name(config.env), dict(config.env_kwargs)
+    bare = config.env.removeprefix("ale_py:")
+    given = bare if atari_game(bare) else config.env
+    name, kwargs = canonical_name(given), dict(config.env_kwargs)
+    if atari_game(name):
+        # Always recorded, and always as a float: 0 and 0.0 are to name the same run.
+        chance = kwargs.get("repeat_action_probability", stickiness(given))
+        kwargs["repeat_action_probability"] = float(chance) if isinstance(chance, int) else chance
     if name == "gridworld" and "map" in kwargs:
         kwargs["map"] = load_map(kwargs["map"]).text
     config = config.model_copy(
@@ -34,16 +38,21 @@ def resolve_env(config: EnvConfig) -> EnvConfig:
             "env": name,
             "obs": _observation(name, config.obs and config.obs.lower()),
             "env_kwargs": kwargs,
+            "env_wrapper": [join_call(*split_call(text)) for text in config.env_wrapper],
         }
     )
-    env, limit = _make(config, None)
-    with closing(env):
-        _try_a_reset(env, config)
-    return config.model_copy(update={"max_episode_steps": limit})
+    if _is_wrapped_atari(config):  # so that a later failure is known to be the wrappers'
+        _try_out(config.model_copy(update={"env_wrapper": []}))
+    try:
+        return config.model_copy(update={"max_episode_steps": _try_out(config)})
+    except UserError as error:
+        if not _is_wrapped_atari(config):
+            raise
+        raise UserError(f"{error}\n{ATARI_SET_UP}") from error
 
 
 def make_env(config: EnvConfig, render_mode: str | None = None) -> gym.Env:
-    """The environment with a time limit and the user's wrappers, and no other layer."""
+    """The environment with a time limit and the user's wrappers. Every copy is the same task."""
     return _make(config, render_mode)[0]
 
 
@@ -76,19 +85,12 @@ def _make(config: EnvConfig, render_mode: str | None) -> tuple[gym.Env, int]:
         kwargs["obs"] = config.obs
     if render_mode is not None:
         kwargs["render_mode"] = render_mode
-    with _blame(f"cannot make {config.env}"):
-        env = construct(spec, kwargs)
-    limit = config.max_episode_steps or spec.max_episode_steps or _unregistered_limit(env, config.env)
-    env = base = BaseLayer(env, limit)
-    for wrapper in config.env_wrapper:
-        # RL Zoo writes a wrapper as package.Class.
-        wrap = import_object(wrapper if ":" in wrapper else ":".join(wrapper.rsplit(".", 1)))
-        with _blame(f"cannot apply the wrapper {wrapper}"):
-            env = wrap(env)
-        if not isinstance(env, gym.Env):
-            raise UserError(f"the wrapper {wrapper} must return an environment, not {type(env).__name__}")
+    with fixed_draws():
+        with blame(f"cannot make {config.env}"):
+            base = limited(construct(spec, kwargs), spec, config.max_episode_steps, config.env)
+        env = wrap(base, config.env_wrapper)
     _check_spaces(env, config.env)
-    return TopLayer(env, base) if config.env_wrapper else env, limit
+    return env, base.limit
 
 
 def _observation(name: str, obs: str | None) -> str:
@@ -99,26 +101,6 @@ def _observation(name: str, obs: str | None) -> str:
     if obs not in (None, "state"):
         raise UserError(f"`--obs {obs}` is for Atari games, and {name} is not one")
     return "state"
-
-
-def _unregistered_limit(env: gym.Env, name: str) -> int:
-    if isinstance(env, gym.Wrapper) and env.has_wrapper_attr("_max_episode_steps"):
-        return env.get_wrapper_attr("_max_episode_steps")
-    # MiniGrid, and many environments written after it, keep their own limit under this name.
-    own = getattr(env.unwrapped, "max_steps", None)
-    if isinstance(own, int) and own > 0:
-        return own
-    _announce_default_limit(name)
-    return DEFAULT_TIME_LIMIT
-
-
-@cache
-def _announce_default_limit(name: str) -> None:
-    logging.getLogger("kbrl").warning(
-        "%s states no time limit, so episodes are cut off after %s steps (--max-episode-steps changes that)",
-        name,
-        f"{DEFAULT_TIME_LIMIT:,}",
-    )
 
 
 def _check_spaces(env: gym.Env, name: str) -> None:
@@ -134,30 +116,29 @@ def _check_spaces(env: gym.Env, name: str) -> None:
         )
 
 
-def _try_a_reset(env: gym.Env, config: EnvConfig) -> None:
-    """Meets the usual faults of a new environment now, before a run's folder exists.
+def _is_wrapped_atari(config: EnvConfig) -> bool:
+    return bool(config.env_wrapper and atari_game(config.env))
 
-    It takes no step, since only the rules know which actions are safe.
+
+def _try_out(config: EnvConfig) -> int:
+    """Meets the usual faults of a new environment now, before a run's folder exists. Gives its time limit.
+
+    It takes no step in a user's environment, since only the rules know which actions are safe.
     """
-    name, encoder = config.env, Encoder(env.observation_space, config.obs_keys)
-    with _blame(f"{name} failed in reset(seed=0)"):
-        start = env.reset(seed=0)
-    if not (isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], dict)):
-        raise UserError(f"{name}: reset must return (observation, info), as in Gymnasium")
-    with _blame(f"{name}: the observation does not fit its space"):
-        shape = encoder.encode(start[0]).shape
+    env, limit = _make(config, None)
+    with closing(env):
+        name, encoder = config.env, Encoder(env.observation_space, config.obs_keys)
+        refuse_normalised_returns(env, name)
+        with blame(f"{name} failed in reset(seed=0)"):
+            start = env.reset(seed=0)
+        if not (isinstance(start, tuple) and len(start) == 2):
+            raise UserError("a wrapper's reset must return (observation, info), as in Gymnasium")
+        if _is_wrapped_atari(config):
+            refuse_second_atari_set_up(env)
+        with blame(f"{name}: the observation does not fit its space"):
+            shape = encoder.encode(start[0]).shape
     if shape != encoder.space.shape:
         raise UserError(
             f"{name}: the observation has shape {shape}, but its space says {encoder.space.shape}"
         )
-
-
-@contextmanager
-def _blame(what: str) -> Iterator[None]:
-    """Reports an exception in an environment's own code as the user's mistake."""
-    try:
-        yield
-    except UserError:
-        raise
-    except Exception as error:
-        raise UserError(f"{what}: {describe(error)}") from error
+    return limit

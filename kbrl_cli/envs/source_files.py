@@ -7,6 +7,7 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from importlib.machinery import PathFinder
+from itertools import islice
 from pathlib import Path
 
 _INSTALLED = {"site-packages", "dist-packages"}
@@ -48,12 +49,11 @@ def _module_files(module: str, folder: Path) -> Iterator[tuple[Path, str]]:
     if spec is None:
         return
     places = [Path(place) for place in spec.submodule_search_locations or [spec.origin or ""]]
-    for root in (place.parent for place in places if not _INSTALLED & set(place.parts)):
-        for depth in range(1, len(parts) + 1):
-            stem = "/".join(parts[:depth])
-            for name in (f"{stem}/__init__.py", f"{stem}.py"):
-                if (root / name).is_file():
-                    yield (root / name).resolve(), name
+    roots = [place.parent for place in places if not _INSTALLED & set(place.parts)]
+    for depth in range(1, len(parts) + 1):
+        stem = "/".join(parts[:depth])
+        files = ((root / name, name) for root in roots for name in (f"{stem}/__init__.py", f"{stem}.py"))
+        yield from islice(((path.resolve(), name) for path, name in files if path.is_file()), 1)
 
 
 def _imported(path: Path, package: str) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """An environment's spaces as JSON, so that an agent can be loaded without the environment's code."""
 
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -26,7 +27,7 @@ def read_spaces(folder: Path) -> tuple[spaces.Space, spaces.Space]:
     saved = read_json(folder / SPACES)
     try:
         return _build(saved["observation"]), _build(saved["action"])
-    except (KeyError, ValueError, TypeError, AssertionError) as error:
+    except (KeyError, ValueError, TypeError, AssertionError, ArithmeticError) as error:
         raise UserError(f"{folder / SPACES} is damaged: {error}") from None
 
 
@@ -43,6 +44,8 @@ def _describe(space: spaces.Space) -> dict[str, Any]:
             return {"kind": "multi-binary", "shape": space.shape}
         case spaces.Dict():
             return {"kind": "dict", "parts": [[key, _describe(part)] for key, part in space.spaces.items()]}
+        case spaces.OneOf():
+            return {"kind": "one-of", "parts": [_describe(part) for part in space.spaces]}
         case spaces.Tuple():
             return {"kind": "tuple", "parts": [_describe(part) for part in space.spaces]}
     return {"kind": "unseen"}  # text, or a part that --obs-keys leaves out
@@ -50,14 +53,25 @@ def _describe(space: spaces.Space) -> dict[str, Any]:
 
 def _bound(bound: np.ndarray) -> Any:
     """One number where all are alike. They are written as text, since JSON has no infinity."""
-    return (bound.flat[0] if (bound == bound.flat[0]).all() else bound).astype(float).astype(str).tolist()
+    numbers = bound.flat[0] if np.unique(bound).size == 1 else bound
+    return (numbers if bound.dtype.kind in "iu" else numbers.astype(float)).astype(str).tolist()
+
+
+def _read_bound(written: Any, shape: list[int], dtype: np.dtype) -> np.ndarray:
+    texts = np.array(written, str)
+    if dtype.kind not in "iu":
+        return np.full(shape, texts.astype(float), dtype)
+    # Format 1 wrote integers as floats, which round the largest ones up to beyond their type.
+    numbers = [min(int(Decimal(text)), np.iinfo(dtype).max) for text in texts.ravel().tolist()]
+    return np.full(shape, np.array(numbers, dtype).reshape(texts.shape))
 
 
 def _build(saved: dict[str, Any]) -> spaces.Space:
     match saved["kind"]:
         case "box":
-            low, high = (np.full(saved["shape"], np.array(saved[end], float)) for end in ("low", "high"))
-            return spaces.Box(low.astype(saved["dtype"]), high.astype(saved["dtype"]), dtype=saved["dtype"])
+            dtype = np.dtype(saved["dtype"])
+            low, high = (_read_bound(saved[end], saved["shape"], dtype) for end in ("low", "high"))
+            return spaces.Box(low, high, dtype=dtype.type)
         case "discrete":
             return spaces.Discrete(saved["n"], start=saved["start"])
         case "multi-discrete":
@@ -66,6 +80,8 @@ def _build(saved: dict[str, Any]) -> spaces.Space:
             return spaces.MultiBinary(saved["shape"])
         case "dict":
             return spaces.Dict([(key, _build(part)) for key, part in saved["parts"]])
+        case "one-of":
+            return spaces.OneOf(list(map(_build, saved["parts"])))
         case "tuple":
             return spaces.Tuple(map(_build, saved["parts"]))
     return spaces.Text(1)

@@ -1,4 +1,5 @@
 import json
+import math
 import subprocess
 import sys
 from contextlib import suppress
@@ -26,7 +27,8 @@ from kbrl_cli.runs.settings import METHODS
         ("lin_1e-3", "lin_1e-3"),
         ("maps/my map.txt", "maps/my map.txt"),
         ("'64'", "64"),
-        ("(64,64)", [64, 64]),
+        ("(64,64)", (64, 64)),
+        ("{1: ((2,), -inf)}", {1: ((2,), -math.inf)}),
         ("dict(net_arch=[8], activation_fn=nn.ReLU)", {"net_arch": [8], "activation_fn": "nn.ReLU"}),
     ],
 )
@@ -45,7 +47,7 @@ def test_a_value_is_never_evaluated(tmp_path):
 def test_any_text_gives_storable_values_or_a_message(text):
     with suppress(UserError):
         values = [literals.literal(text), literals.alternatives(text)]
-        assert json.loads(json.dumps(values)) == values
+        assert literals.from_json(json.loads(json.dumps(literals.to_json(values)))) == values
         assert literals.literal(literals.written(values[0])) == values[0]
 
 
@@ -53,6 +55,11 @@ def test_alternatives():
     assert literals.alternatives("0.9,0.99") == [0.9, 0.99]
     assert literals.alternatives("4x4,8x8") == ["4x4", "8x8"]
     assert literals.alternatives("[64],[64,64]") == [[64], [64, 64]]
+    assert literals.alternatives("(1,2),'a,b',8x8") == [(1, 2), "a,b", "8x8"]
+    wrappers = literals.alternatives("none,a/w.py:A(x=1, y=')'),pkg.B(2),[w.py:A,pkg:B(z=(1,2))],[]")
+    assert wrappers == [None, "a/w.py:A(x=1, y=')')", "pkg.B(2)", ["w.py:A", "pkg:B(z=(1,2))"], []]
+    with pytest.raises(UserError, match="is not a literal"):
+        literals.alternatives("np.array([1]),2")
 
 
 def test_list_flags_take_several_values_and_leave_a_file_alone():

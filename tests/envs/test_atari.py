@@ -10,6 +10,7 @@ from kbrl_cli.envs.make import make_env, resolve_env
 
 
 def atari(game, obs=None, **kwargs):
+    kwargs.setdefault("repeat_action_probability", 0)
     return make_env(EnvConfig(env=game, obs=obs, env_kwargs=kwargs))
 
 

@@ -80,7 +80,8 @@ def user_file(tmp_path, monkeypatch):
 )
 def test_names_resolve_once_and_for_all(name, canonical, obs, limit, goal):
     config = resolve_env(EnvConfig(env=name))
-    assert config == EnvConfig(env=canonical, obs=obs, max_episode_steps=limit) == resolve_env(config)
+    assert (config.env, config.obs, config.max_episode_steps) == (canonical, obs, limit)
+    assert config == resolve_env(config)
     env = make_env(config)
     assert reward_threshold(env) == goal
     assert builtin_name(env) == builtin_name(name)
