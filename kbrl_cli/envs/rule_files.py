@@ -1,23 +1,26 @@
 """Finds rule files, and joins them to an environment and its vocabulary."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+import numpy as np
 
 from kbrl_cli import bundled
 from kbrl_cli.envs.catalog import atari_game, builtin_name
 from kbrl_cli.envs.imports import describe, import_object
+from kbrl_cli.envs.legal_moves import mask_reader
+from kbrl_cli.envs.raw_observation import may_change_observation, raw_observation_source
 from kbrl_cli.errors import UserError, unknown
-from kbrl_cli.knowledge.advisors import Function, PythonRule
+from kbrl_cli.knowledge.advisors import Function, PythonRule, has_nan
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.knowledge.parsing.source import read_text
 from kbrl_cli.knowledge.rules import Rules
-from kbrl_cli.knowledge.world import World, layout_of
+from kbrl_cli.knowledge.world import RawObservation, World, layout_of
 
 # A count becomes a column beside these, in monitor.csv, eval.csv and results.csv.
 COLUMNS = frozenset(
@@ -78,10 +81,12 @@ def build_rules(
     """`text`, with the Python functions named as `module:function`. `allowed` may also be `env`."""
     functions = []
     if advisor is not None:
-        functions.append(PythonRule(advisor, False, partial(_user_function, advisor)))
+        functions.append(PythonRule(advisor, False, partial(_user_function, advisor, False)))
     if allowed is not None:
         functions.append(
-            PythonRule(allowed, True, None if allowed == "env" else partial(_user_function, allowed))
+            PythonRule(
+                allowed, True, _own_mask if allowed == "env" else partial(_user_function, allowed, True)
+            )
         )
     return Rules(name, text, world_of(env), functions, without, env, constants)
 
@@ -101,7 +106,16 @@ def world_of(env: gym.Env) -> World:
         elif game:
             vocabulary = ("ALE's actions", _ale_actions(meanings))
     actions = range(int(space.start), int(space.start + space.n))
-    return World(name, layout_of(env.observation_space), actions, vocabulary, game is not None, COLUMNS)
+    layout = layout_of(env.observation_space)
+    return World(name, layout, actions, vocabulary, game is not None, COLUMNS, _raw_observation(env))
+
+
+def _raw_observation(env: gym.Env) -> RawObservation:
+    may_differ = may_change_observation(env)
+    space = getattr(env.unwrapped if may_differ else env, "observation_space", None)
+    if space is None:
+        return RawObservation(may_differ=may_differ, source=raw_observation_source)
+    return RawObservation(layout_of(space), True, may_differ, raw_observation_source)
 
 
 @cache
@@ -114,14 +128,37 @@ def _ale_actions(meanings: list[str]) -> str:
     return "".join(f"action {meaning.lower()} := {id_}.\n" for id_, meaning in enumerate(meanings))
 
 
-def _user_function(target: str) -> Function:
+def _own_mask(env: gym.Env | None) -> Function:
+    read = None if env is None else mask_reader(env)
+
+    def mask(obs: Any, info: Any) -> Any:
+        if read is not None:
+            return read(obs)
+        for place in (info, obs):
+            if isinstance(place, Mapping) and "action_mask" in place:
+                array = np.asarray(place["action_mask"])
+                # Zeros and ones are a mask here, and never ids. Anything else is refused by the caller.
+                return array.astype(bool) if (array == array.astype(bool)).all() else array.astype(float)
+        raise StateError(
+            '--allowed env needs an `action_masks()` method, or `obs["action_mask"]` or '
+            '`info["action_mask"]` at every step'
+        )
+
+    return mask
+
+
+def _user_function(target: str, is_shield: bool, _env: gym.Env | None) -> Function:
     function = import_object(target)
     if not callable(function):
         raise UserError(f"`{target}` is not a function of `(obs, info)`")
 
     def call(obs: Any, info: Any) -> Any:
+        # Every comparison with NaN is false, so the function would most likely allow everything.
+        if is_shield and has_nan(obs):
+            raise StateError(f"--allowed {target} cannot judge an observation that holds NaN (not a number)")
         try:
-            return function(obs, info)
+            answer = function(obs, info)
+            return list(answer) if isinstance(answer, Iterator) else answer
         except Exception as error:
             raise StateError(f"`{target}`, called with `(obs, info)`, failed: {describe(error)}") from error
 

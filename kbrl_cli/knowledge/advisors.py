@@ -1,6 +1,6 @@
 """Python functions as advice and as a shield."""
 
-from collections.abc import Callable, Iterable, Set
+from collections.abc import Callable, Iterable, Mapping, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -17,21 +17,25 @@ class PythonRule:
 
     target: str
     is_shield: bool
-    load: Callable[[], Function] | None
-    """Gives the function. None stands for the environment's own mask."""
+    load: Callable[[Any], Function]
+    """Gives the function for an environment, or for None."""
 
     def __str__(self) -> str:
         return f"--{'allowed' if self.is_shield else 'advisor'} {self.target}"
 
     def bind(self, env: Any, actions: range) -> Callable[[Any, Any], frozenset[int]]:
         """A function of `(obs, info)` that gives the ids that this advises, or forbids."""
-        function = self.load() if self.load else _own_mask(env)
-        everything = frozenset(actions)
+        function, everything = self.load(env), frozenset(actions)
 
         def speak(obs: Any, info: Any) -> frozenset[int]:
             answer = function(obs, {} if info is None else info)
             if answer is None:
-                return frozenset()
+                if not self.is_shield:
+                    return frozenset()
+                raise StateError(
+                    f"{self} returned None: a shield must return the allowed actions in every state, "
+                    f"if only as `range({actions.start}, {actions.stop})`"
+                )
             try:
                 ids = ids_of(answer, actions)
                 if not ids <= everything:
@@ -45,45 +49,56 @@ class PythonRule:
         return speak
 
 
-def _own_mask(env: Any) -> Function:
-    method = (
-        env.get_wrapper_attr("action_masks")
-        if env is not None and env.has_wrapper_attr("action_masks")
-        else None
-    )
-
-    def mask(_obs: Any, info: Any) -> np.ndarray:
-        if method is None and "action_mask" not in info:
-            raise StateError(
-                '--allowed env needs an `action_masks()` method, or `info["action_mask"]` at every step'
-            )
-        return np.asarray(info["action_mask"] if method is None else method(), dtype=bool)
-
-    return mask
-
-
 def ids_of(answer: Any, actions: range) -> frozenset[int]:
     """The ids in an answer: one id, a collection of them, or a mask with an entry for each action."""
-    is_set = isinstance(answer, Set)
-    array = np.asarray(
-        list(answer) if isinstance(answer, Iterable) and not hasattr(answer, "shape") else answer
-    )
+    if isinstance(answer, Mapping):
+        if answer.keys() != set(actions):
+            raise ValueError(f"a dictionary is a mask, and needs each id from {actions[0]} to {actions[-1]}")
+        return ids_in_mask([answer[id_] for id_ in actions], actions)
+    is_collection = isinstance(answer, Iterable) and not isinstance(answer, str | bytes | bytearray)
+    items = list(answer) if is_collection and not hasattr(answer, "shape") else None
+    array = np.asarray(answer if items is None else items)
     kind = array.dtype.kind
-    if array.size == 0:
+    if array.size == 0 and is_collection:
         return frozenset()
-    if array.shape == (len(actions),) and kind in "biuf" and not is_set and _is_mask(array, actions):
-        return frozenset((np.flatnonzero(array) + actions.start).tolist())
-    if kind not in "iu" or array.ndim > 1:
-        raise ValueError(f"it must return an id, a list of ids, None, or a mask of {len(actions)} booleans")
+    if kind in "biuf" and array.ndim == 1 and not isinstance(answer, Set) and _is_mask(array, actions):
+        return ids_in_mask(array, actions)
+    has_booleans = items is not None and not {bool, np.bool_}.isdisjoint(map(type, items))
+    if kind not in "iu" or array.ndim > 1 or has_booleans or isinstance(answer, bytearray):
+        raise ValueError(f"it must return an id, a list of ids, or a mask of {len(actions)} booleans")
     return frozenset(array.ravel().tolist())
 
 
+def ids_in_mask(mask: Any, actions: range) -> frozenset[int]:
+    array = np.asarray(mask)
+    if array.shape != (len(actions),):
+        raise ValueError(f"a mask needs an entry for each of the {len(actions)} actions")
+    if array.dtype.kind not in "biuf" or not _is_binary(array):
+        raise ValueError("a mask holds booleans, or zeros and ones")
+    return frozenset((np.flatnonzero(array) + actions.start).tolist())
+
+
+def has_nan(state: Any) -> bool:
+    if isinstance(state, np.ndarray):
+        return state.dtype.kind == "f" and bool(np.isnan(state).any())
+    if isinstance(state, Mapping | tuple | list):
+        return any(map(has_nan, state.values() if isinstance(state, Mapping) else state))
+    return isinstance(state, float | np.floating) and bool(np.isnan(state))
+
+
+def _is_binary(array: np.ndarray) -> bool:
+    return array.dtype.kind == "b" or bool(((array == 0) | (array == 1)).all())
+
+
 def _is_mask(array: np.ndarray, actions: range) -> bool:
-    if array.dtype.kind == "b":
+    """Whether this was meant as a mask, even if of the wrong length."""
+    if array.dtype.kind in "bf":
         return True
-    if not ((array == 0) | (array == 1)).all():
+    if not _is_binary(array):
         return False
-    # With three or more actions, zeros and ones would repeat as ids. Gymnasium's masks are int8.
+    if len(array) != len(actions):
+        return len(array) > len(set(array.tolist()))  # ids would not repeat
+    # Gymnasium's masks are int8.
     if sorted(array.tolist()) == list(actions) and array.dtype.kind == "i" and array.itemsize > 1:
         raise ValueError("that may be ids or a mask, so return a set of ids, or a mask of booleans")
     return True

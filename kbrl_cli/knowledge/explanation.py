@@ -28,7 +28,7 @@ _MOST_REASONS = 12
 _FIRED = -1
 _BECAUSE = re.compile(r"kbrl_because\((\d+),(-?\d+),(-?\d+),(\w+(?:\(.*?\))?),(.*)\)")
 
-State = tuple[Any, Any, Episode]
+State = tuple[Any, Any, Any, Episode]
 
 
 @dataclass
@@ -201,7 +201,10 @@ class _Evidence:
                     codes[text] = value.code
         values = expressions.code.function(tuple_of(codes.values()))(*self._state)
         return {
-            text: value for text, value in zip(codes, values, strict=True) if not isinstance(value, Fault)
+            # The shortest digits that give this float back: 0.7, not 0.699999988.
+            text: float(str(value)) if isinstance(value, np.floating) else value
+            for text, value in zip(codes, values, strict=True)
+            if not isinstance(value, Fault)
         }
 
 

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, SupportsFloat
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from kbrl_cli.knowledge.solving.reasoner import Say, reasoner_for
 from kbrl_cli.knowledge.world import World
 
 _DRAWS_AT_ONCE = 32
+_NO_OBSERVATION = SimpleNamespace(observation=None)
 
 
 class DeadEndError(StateError):
@@ -36,8 +38,8 @@ class Rules:
 
     Call `reset` as each episode starts, `decide` once for each state, and `record` after each step.
     `without` has the positions in `statements` that are switched off, and `constants` new values for
-    constant `let`s. `env` is read only for `action_masks()`, and for the RAM of an Atari game whose
-    `info` lacks it.
+    constant `let`s. `env` is read only for its action mask, for the observation beneath its
+    wrappers, and for the RAM of an Atari game whose `info` lacks it.
     """
 
     def __init__(
@@ -69,6 +71,12 @@ class Rules:
         self.clouds = CloudRules(program.clouds.rules, world.actions, off) if off else program.clouds
         self._cloud_positions = [program.positions[rule.node] for rule in self.clouds.rules]
         self._ale = getattr(env.unwrapped, "ale", None) if env is not None and world.has_ram else None
+        self._raw_source: Any = None
+        if program.reads_raw_obs or program.counts_raw_obs:
+            if env is not None and world.raw.source:
+                self._raw_source = world.raw.source(env)
+            elif world.raw.may_differ:
+                self._raw_source = _NO_OBSERVATION
         self._observe, self._decide = program.observe, self.reasoner.decide
 
         active = [rule for position, rule in enumerate(self.statements) if position not in without]
@@ -85,6 +93,11 @@ class Rules:
     def constants(self) -> dict[str, float]:
         """The names that `constants` may set, with the values that they now have."""
         return dict(self.program.constants)
+
+    @property
+    def needs_env(self) -> bool:
+        """Whether `decide` reads beneath wrappers, and these rules are tied to no environment."""
+        return self._raw_source is _NO_OBSERVATION and self.program.reads_raw_obs
 
     def reset(self, seed: int | None = None) -> None:
         """Start an episode. The same seed and the same steps give the same decisions."""
@@ -104,8 +117,9 @@ class Rules:
         """
         if self._ale is not None:
             info = self._with_ram(info)
+        raw_obs = obs if self._raw_source is None else self._raw_source.observation
         try:
-            fluents, inputs, kept, shown = self._observe(obs, info, self.episode)
+            fluents, inputs, kept, shown = self._observe(obs, raw_obs, info, self.episode)
         except FaultError as fault:
             raise self._fault_error(fault, obs) from None
         self.fluents: bytes = fluents
@@ -133,17 +147,17 @@ class Rules:
         return self.reasoner.with_cloud(decision, action, positions[first], positions[second])
 
     def record(
-        self, action: int, reward: float, terminated: bool, truncated: bool, obs: Any, info: Any
+        self, action: int, reward: SupportsFloat, terminated: bool, truncated: bool, obs: Any, info: Any
     ) -> None:
         """Note a step: the id that was executed, and what the environment returned."""
         episode = self.episode
         episode.action = int(action)
         if not self.counts:
             return
-        episode.reward = float(reward)
+        episode.reward = reward if isinstance(reward, np.floating) else float(reward)
         episode.terminated, episode.truncated = bool(terminated), bool(truncated)
         try:
-            happened = self.program.count(obs, self._with_ram(info), episode)
+            happened = self.program.count(obs, self._raw_obs(obs), self._with_ram(info), episode)
         except FaultError as fault:
             raise self._fault_error(fault, obs) from None
         if any(happened):
@@ -154,9 +168,17 @@ class Rules:
         """A sibling for `env`, another copy of the environment. It shares the solver, not the memory."""
         return Rules(*self._recipe, env, self._overrides)
 
-    def as_last_decided(self, obs: Any, info: Any) -> tuple[Any, Any, Episode]:
+    def as_last_decided(self, obs: Any, info: Any) -> tuple[Any, Any, Any, Episode]:
         """The arguments with which generated code sees the last decided state again."""
-        return obs, self._with_ram(info), replace(self.episode, memory=self._memory_before)
+        return (
+            obs,
+            self._raw_obs(obs),
+            self._with_ram(info),
+            replace(self.episode, memory=self._memory_before),
+        )
+
+    def _raw_obs(self, obs: Any) -> Any:
+        return obs if self._raw_source is None else self._raw_source.observation
 
     def _with_ram(self, info: Any) -> Any:
         if self._ale is None or (info and "ram" in info):

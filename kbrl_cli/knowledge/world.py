@@ -1,6 +1,8 @@
 """What the rule language knows of an environment."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 from gymnasium import spaces
 
@@ -10,6 +12,7 @@ class Array:
     """A number, whose shape is (), or a block of them."""
 
     shape: tuple[int, ...]
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -22,7 +25,20 @@ class Record:
 Layout = Array | Record | None
 """How an observation is laid out. None stands for a part that holds no numbers, such as text."""
 
-RAM = Array((128,))
+RAM = Array((128,), "uint8")
+
+
+@dataclass(frozen=True)
+class RawObservation:
+    """The unwrapped environment's observation."""
+
+    layout: Layout = None
+    has_space: bool = False
+    """If not, as where the environment's code is absent, the layout is unknown."""
+    may_differ: bool = False
+    """Whether wrappers may make the observation something else."""
+    source: Callable[[Any], Any] | None = None
+    """Gives, for an environment, what holds it as `observation`; None if it is the observation itself."""
 
 
 @dataclass(frozen=True)
@@ -36,6 +52,7 @@ class World:
     """The name and text of the rule file that is loaded before the user's."""
     has_ram: bool = False
     reserved_counts: frozenset[str] = frozenset()
+    raw: RawObservation = RawObservation()
 
 
 def layout_of(space: spaces.Space) -> Layout:
@@ -44,5 +61,5 @@ def layout_of(space: spaces.Space) -> Layout:
     if isinstance(space, spaces.Tuple):
         return Record(tuple(enumerate(map(layout_of, space.spaces))))
     if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return Array(tuple(map(int, space.shape or ())))
+        return Array(tuple(map(int, space.shape or ())), str(space.dtype))
     return None

@@ -3,7 +3,7 @@
 import math
 
 from kbrl_cli.knowledge.checking.expressions import Expressions
-from kbrl_cli.knowledge.checking.names import BUILTINS, OUTCOMES, Bindings
+from kbrl_cli.knowledge.checking.names import BUILTINS, OUTCOMES, RAW_OBS, Bindings
 from kbrl_cli.knowledge.checking.values import StatePart, Value
 from kbrl_cli.knowledge.diagnostics import listing, mistake
 from kbrl_cli.knowledge.parsing import syntax
@@ -29,13 +29,16 @@ def _lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | 
         values = [expressions.not_nan(expressions.number(arg, bindings), arg.span) for arg in args]
         return _extreme(expressions, name, values, atom)
     if name in _AGGREGATES or len(args) != form.count("(") + form.count(","):
-        example = f"{name}[0]" if name in ("obs", "ram") else form
+        example = f"{name}[0]" if name in ("obs", RAW_OBS, "ram") else form
         raise mistake(f"wrong arguments for `{name}`", span, help=f"write `{example}`")
     match name:
         case "obs":
             return StatePart("obs", world.observation)
+        case "raw_obs":
+            known = expressions.code.slot("raw_obs if raw_obs is not None else raw_unknown()", span)
+            return StatePart(known, world.raw.layout, is_untyped=not world.raw.has_space)
         case "info":
-            return StatePart("info", None, is_info=True)
+            return StatePart("info", None, is_untyped=True)
         case "ram":
             if not world.has_ram:
                 raise mistake(

@@ -14,7 +14,7 @@ from kbrl_cli.knowledge.diagnostics import Span
 
 _SLOT = re.compile(r"\bv(\d+)\b")
 
-Function = Callable[[Any, Any, Episode], Any]
+Function = Callable[[Any, Any, Any, Episode], Any]
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,7 @@ class Cell:
 
 
 class Code:
-    """Named steps (`v0`, `v1`, ...) over `obs`, `info` and `episode`. Equal steps are stored once."""
+    """Named steps (`v0`, `v1`, ...) over `obs`, `raw_obs`, `info` and `episode`. Equal steps are stored once."""
 
     def __init__(self) -> None:
         self.steps: list[str] = []
@@ -64,8 +64,8 @@ class Code:
         return sorted(found)
 
     def function(self, result: str) -> Function:
-        """A function of `(obs, info, episode)` that returns `result`."""
-        lines = ["def generated(obs, info, episode):"]
+        """A function of `(obs, raw_obs, info, episode)` that returns `result`."""
+        lines = ["def generated(obs, raw_obs, info, episode):"]
         for slot in self.needed([result]):
             lines.append(f" try: v{slot} = {self.steps[slot]}")
             lines.append(f" except Exception as error: v{slot} = Fault(error, {slot})")

@@ -27,7 +27,7 @@ def constants_of(expressions: Expressions) -> dict[str, float]:
     """Each `let` without arguments whose value is the same in every state, the vocabulary's included."""
     found = {}
     for member in expressions.names.of_kind("number"):
-        # A vocabulary's definition need not fit the environment unless it is used.
+        # A vocabulary's definition need not fit the file's own unless it is used.
         with suppress(RuleError):
             value = None if member.pattern.args else expressions.definition(member, member.declaration.span)
             if isinstance(value, Value) and value.kind == "number" and value.known is not None:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.checking.expressions import Expressions
-from kbrl_cli.knowledge.checking.names import Member
+from kbrl_cli.knowledge.checking.names import RAW_OBS, Member
 from kbrl_cli.knowledge.checking.terms import Pattern
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, Mistakes, mistake
 from kbrl_cli.knowledge.parsing import syntax
@@ -16,8 +16,11 @@ _TAKEN = {"obs", "info", "ram", "t"}
 def declare(expressions: Expressions, vocabulary: list[Node], own: list[Node], mistakes: Mistakes) -> None:
     """Define all names, and check the file's own definitions, used or not.
 
-    The vocabulary's are checked when they are used, since a wrapper may have changed the observation.
+    The vocabulary's are checked when they are used, so that those that a file never reads cost nothing.
     """
+    expressions.names.vocabulary = vocabulary[0].span.source if vocabulary else None
+    if _names_a_constant(own, RAW_OBS):
+        expressions.names.state_words.remove(RAW_OBS)
     declarations = [
         node
         for nodes in (vocabulary, own)
@@ -35,6 +38,17 @@ def declare(expressions: Expressions, vocabulary: list[Node], own: list[Node], m
         with mistakes.collect():
             for member in members:
                 expressions.definition(member, member.declaration.span)
+
+
+def _names_a_constant(nodes: list[Node], word: str) -> bool:
+    """Whether `word` stands in a head, in a list of constants or in an `asp` block."""
+    if not nodes or word not in nodes[0].span.source.text:
+        return False
+    parts = [part for node in nodes for part in node.walk()]
+    places = [arg for p in parts if isinstance(p, Declaration | syntax.Rule) for arg in p.head.walk()]
+    places += [item for p in parts if isinstance(p, syntax.Range) for item in p.items]
+    in_asp = any(word in part.code for part in parts if isinstance(part, syntax.AspBlock))
+    return in_asp or any(isinstance(place, Atom) and place.name == word for place in places)
 
 
 def _define(expressions: Expressions, declaration: Declaration) -> None:

@@ -85,7 +85,8 @@ class Expressions(Values, ABC):
                 operator = {"mod": "%"}.get(node.operator, node.operator)
                 if operator == "*" and a.known is None and b.known is None:
                     operator = "* 1.0 *"  # integers would grow without limit
-                return self.make("number", f"{{}} {operator} {{}}", [a, b], node.span)
+                right = "divisor({})" if operator in ("/", "//", "%") and not b.known else "{}"
+                return self.make("number", f"{{}} {operator} {right}", [a, b], node.span)
             case syntax.Compare():
                 return self._compare(node, bindings)
             case syntax.Logic():
@@ -130,7 +131,8 @@ class Expressions(Values, ABC):
         if values[0].kind == "number":
             values = [self.not_nan(v, operand.span) for v, operand in zip(values, node.operands, strict=True)]
         template = "{}" + "".join(f" {operator} {{}}" for operator in node.operators)
-        return self.make("condition", template, values, node.span)
+        # NumPy's own booleans would not add up, nor pack into bytes.
+        return self.make("condition", f"True if {template} else False", values, node.span)
 
     def _logic(self, node: syntax.Logic, bindings: Bindings) -> Value:
         decisive, values = node.operator == "or", []
@@ -143,8 +145,7 @@ class Expressions(Values, ABC):
 
     def _atom(self, atom: Atom, bindings: Bindings, wanted: str) -> Value | StatePart:
         args = body_arguments(atom, self.names)
-        family = self.names.families.get((atom.name, len(args)))
-        if family is None:
+        if (family := self.names.family(atom, len(args))) is None:
             if (value := self.builtin(atom, bindings)) is not None:
                 return value
             kinds = ("number", "fluent") if wanted == "number" else ("fluent", "derived", "number")
@@ -194,7 +195,7 @@ class Expressions(Values, ABC):
         """Like `scalar`, but a bare word is a constant such as `left`, unless it names a number."""
         if isinstance(node, Atom) and not node.args:
             named = self.names.families.get((node.name, 0))
-            is_number = named.kind == "number" if named else node.name == "obs"
+            is_number = named.kind == "number" if named else node.name in self.names.state_words
             if not is_number or (family and (at, node.name) in family.patterns.constants):
                 return self.fixed(node.name, node.span)
         value = self.scalar(node, bindings)

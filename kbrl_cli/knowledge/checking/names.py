@@ -4,15 +4,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from kbrl_cli.knowledge.checking.terms import Ground, Pattern, Patterns, Signature
-from kbrl_cli.knowledge.diagnostics import RuleError, did_you_mean, listing, mistake
+from kbrl_cli.knowledge.diagnostics import RuleError, Source, did_you_mean, listing, mistake
 from kbrl_cli.knowledge.parsing.syntax import Atom, Declaration
 
 KINDS = {"let": "number", "fluent": "fluent", "action": "action"}
 Bindings = Mapping[str, Ground]
 OUTCOMES = {name: f"episode.{name}" for name in ("reward", "terminated", "truncated")}
 """What a step ended with. Only `count` may read these."""
+RAW_OBS = "raw_obs"
+"""Unlike `obs`, this is not reserved: a file may use it for a name or a constant of its own."""
 BUILTINS = {
-    **{name: name for name in ("obs", "info", "ram", "pi", *OUTCOMES)},
+    **{name: name for name in ("obs", RAW_OBS, "info", "ram", "pi", *OUTCOMES)},
     **{name: f"{name}(x)" for name in ("abs", "sqrt", "sin", "cos", "prev")},
     **{name: f"{name}(... for X in 0..9)" for name in ("any", "all", "sum")},
     **{name: f"{name}(x, y)" for name in ("min", "max")},
@@ -50,6 +52,15 @@ class Names:
         self.families: dict[Signature, Family] = {}
         self.members: dict[Pattern, Member] = {}
         self.declarations: dict[str, set[Declaration]] = {}
+        self.vocabulary: Source | None = None
+        self.state_words = {"obs", RAW_OBS}
+        """The bare words that stand for the state, and not for a constant, in an argument."""
+
+    def family(self, atom: Atom, arity: int) -> Family | None:
+        """What `atom` names, unless that is built in."""
+        if atom.name == RAW_OBS and atom.span.source is self.vocabulary:
+            return None
+        return self.families.get((atom.name, arity))
 
     def define(self, member: Member) -> None:
         """Add `member`. It replaces a vocabulary's definition, and must not repeat one of its own file."""

@@ -121,6 +121,19 @@ class Program:
         """Whether a decision depends on an Atari console's RAM."""
         return self.reads("block(entry(info", self.inputs) is not None
 
+    @cached_property
+    def reads_raw_obs(self) -> bool:
+        """Whether a decision depends on the unwrapped observation."""
+        return self.reads("raw_obs", self.inputs) is not None
+
+    @cached_property
+    def counts_raw_obs(self) -> bool:
+        return self.reads("raw_obs", list(self.counts.values())) is not None
+
+    @property
+    def reads_obs(self) -> bool:
+        return self.reads("block(obs", self.inputs) is not None
+
     def reads(self, prefix: str, codes: list[str]) -> Span | None:
         """The first place where `codes` depend on a step that starts with `prefix`."""
         code = self.expressions.code

@@ -1,4 +1,8 @@
-"""What generated code calls, and how it carries a fault to the place where it matters."""
+"""What generated code calls, and how it carries a fault to the place where it matters.
+
+Integers are Python's, which do not wrap. Floats stay the NumPy scalars that the environment gave, so
+that they compare and round as in the user's own code: a float32 0.7 is `>= 0.7`.
+"""
 
 import math
 from collections.abc import Mapping
@@ -7,7 +11,9 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-Number = int | float
+Number = int | float | np.floating
+
+_NARROW = (np.float32, np.float16)
 
 
 @dataclass(slots=True)
@@ -16,7 +22,7 @@ class Episode:
 
     memory: dict[int, Any] = field(default_factory=dict)
     action: int | None = None
-    reward: float = 0.0
+    reward: Number = 0.0
     terminated: bool = False
     truncated: bool = False
 
@@ -38,6 +44,7 @@ class Fault:
     def fail(self, *_: object) -> NoReturn:
         raise FaultError(*self.cause)
 
+    __array_ufunc__ = None  # so that a NumPy scalar leaves its operators to us
     __bool__ = __index__ = __float__ = __abs__ = __neg__ = __getitem__ = __hash__ = __getattr__ = fail
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = fail
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = fail
@@ -62,16 +69,38 @@ def not_a_number() -> NoReturn:
     raise UndefinedError("this is NaN (not a number)")
 
 
+def raw_unknown() -> NoReturn:
+    raise UndefinedError(
+        "this reads the observation from beneath the wrappers, which is not known here: "
+        "load the rules or the agent with the wrapped environment itself, and reset it after that"
+    )
+
+
 def finite(value: Number) -> Number:
     if not math.isfinite(value):
         raise UndefinedError(f"this is {value}, where a finite number is needed".replace("nan", "NaN"))
     return value
 
 
-def sqrt(value: Number) -> float:
+def sqrt(value: Number) -> Number:
     if value < 0:
         raise UndefinedError(f"the square root of a negative number, {value:g}")
-    return math.sqrt(value)
+    return np.sqrt(value) if type(value) in _NARROW else math.sqrt(value)
+
+
+def sin(value: Number) -> Number:
+    return np.sin(finite(value)) if type(value) in _NARROW else math.sin(value)
+
+
+def cos(value: Number) -> Number:
+    return np.cos(finite(value)) if type(value) in _NARROW else math.cos(value)
+
+
+def divisor(value: Number) -> Number:
+    """NumPy would only warn of a division by zero."""
+    if not value:
+        raise ZeroDivisionError
+    return value
 
 
 def position(value: Number, size: int) -> int:
@@ -81,12 +110,26 @@ def position(value: Number, size: int) -> int:
     return int(value)
 
 
-def block(value: Any, shape: tuple[int, ...]) -> np.ndarray:
-    array = np.asarray(value)
+def block(value: Any, shape: tuple[int, ...], dtype: str) -> np.ndarray | memoryview:
+    """`value` as something to index. `dtype` is the space's. A memoryview gives Python's integers."""
+    array = value if type(value) is np.ndarray else _as_array(value, dtype)
     if array.shape != shape:
         raise UndefinedError(
             f"the environment's space says shape {shape}, but the state has shape {array.shape}"
         )
+    actual = array.dtype
+    if actual.kind not in "iub":
+        return array
+    return (array if actual.isnative else array.astype(actual.newbyteorder())).data
+
+
+def _as_array(value: Any, dtype: str) -> np.ndarray:
+    """A list takes the space's precision if that changes no number, as after `obs.tolist()`."""
+    array = np.asarray(value)
+    if dtype in ("float32", "float16") and array.dtype == np.float64 and not hasattr(value, "dtype"):
+        with np.errstate(over="ignore"):
+            narrow = array.astype(dtype)
+        return narrow if np.array_equal(narrow, array, equal_nan=True) else array
     return array
 
 
@@ -102,10 +145,12 @@ def entry(info: Any, *keys: Any) -> Any:
 
 
 def plain(value: Any) -> Number:
-    """An entry of `info` as a Python number, which does not wrap as NumPy's do."""
+    """An entry of `info` as a number."""
     if type(value) is int or type(value) is float:
         return value
     if isinstance(value, np.generic | np.ndarray) and value.size == 1:
+        if value.dtype.kind == "f":
+            return value.flat[0]
         value = value.item()
     if not isinstance(value, int | float):
         raise UndefinedError(f"this is a {type(value).__name__}, not a number")
@@ -126,7 +171,7 @@ def squash(value: Number) -> float:
 NAMESPACE = {
     function.__name__: function
     for function in (
-        *(Exception, Fault, abs, min, max, bytes, bool, float, math.sin, math.cos),
-        *(not_a_number, finite, sqrt, position, block, entry, plain, member, squash),
+        *(Exception, Fault, abs, min, max, bytes, bool, float, sin, cos, divisor),
+        *(not_a_number, raw_unknown, finite, sqrt, position, block, entry, plain, member, squash),
     )
 }

@@ -68,17 +68,18 @@ class Values:
 
 @dataclass(frozen=True, slots=True)
 class StatePart:
-    """`obs`, `ram` or `info` with the keys given so far. With enough keys it is a number."""
+    """`obs`, `raw_obs`, `ram` or `info` with the keys given so far. With enough keys it is a number."""
 
     code: str
     layout: Layout
     keys: tuple[str, ...] = ()
-    is_info: bool = False
+    is_untyped: bool = False
+    """No space describes it, so its keys are checked as it is read."""
 
     def at(self, key: Value, span: Span) -> "StatePart":
         if key.kind == "condition":
             raise mistake("an index must be a number or a key", span, "this is true or false")
-        if self.is_info:
+        if self.is_untyped:
             return replace(self, keys=(*self.keys, key.code))
         if isinstance(self.layout, Record):
             parts = dict(self.layout.parts)
@@ -100,18 +101,18 @@ class StatePart:
 
     def read(self, code: Code, span: Span) -> Value:
         keys = ", ".join(self.keys)
-        if self.is_info and keys:
-            return Value("number", code.slot(f"plain(entry(info, {keys}))", span))
+        if self.is_untyped and (keys or self.code != "info"):
+            return Value("number", code.slot(f"plain(entry({self.code}, {keys}))", span))
         if isinstance(self.layout, Array) and len(self.keys) == len(self.layout.shape):
-            array = code.slot(f"block({self.code}, {self.layout.shape})", span)
-            return Value("number", code.slot(f"{array}.item({keys})", span))
+            array = code.slot(f"block({self.code}, {self.layout.shape}, {self.layout.dtype!r})", span)
+            return Value("number", code.slot(f"{array}[{keys or '()'}]", span))
         if isinstance(self.layout, Array):
             missing = self.layout.shape[len(self.keys) :]
             label, example = f"an array of shape {missing}", "[0]" * len(missing)
         elif isinstance(self.layout, Record) and self.layout.parts:
             keys_here = [key for key, _ in self.layout.parts]
             label, example = f"it has the parts {listing(keys_here)}", f"[{keys_here[0]!r}]".replace("'", '"')
-        elif self.is_info:
+        elif self.is_untyped:
             label, example = "a dictionary", '["key"]'
         else:
             raise mistake(f"`{span.text}` is not a number", span, "rules cannot read text or sequences")
