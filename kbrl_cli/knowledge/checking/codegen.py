@@ -26,7 +26,7 @@ class Cell:
 
 
 class Code:
-    """Named steps (`v0`, `v1`, ...) over `obs`, `raw_obs`, `info` and `episode`. Equal steps are stored once."""
+    """Named steps (`v0`, `v1`, ...) over the state and the episode. Equal steps are stored once."""
 
     def __init__(self) -> None:
         self.steps: list[str] = []
