@@ -10,7 +10,7 @@ _HOMES = {
     "load_rules": "kbrl_cli.envs.rule_files",
     "KnowledgeOverride": "kbrl_cli.injection.sb3.wrapper",
     "KnowledgeMaskCallback": "kbrl_cli.injection.sb3.callback",
-    "ShieldedPolicy": "kbrl_cli.injection.sb3.callback",
+    "ShieldedPolicy": "kbrl_cli.injection.sb3.shielded_policy",
     "train": "kbrl_cli.runs.api",
     "load_agent": "kbrl_cli.runs.agent",
 }

@@ -11,25 +11,29 @@ import torch
 from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import Tensor, nn
 
+from kbrl_cli.algos.compile.identity import is_plain
 from kbrl_cli.algos.networks import DuelingHead, ScaledInputs
 
 Forward = Callable[[np.ndarray], np.ndarray]
 _ZERO = np.zeros((), np.float32)
 
 
-def forward_of(layers: Iterable[nn.Module], otherwise: Callable[[Tensor], Tensor]) -> Forward:
-    """A function from a batch of observations to the outputs of `layers`, which may be Sequentials.
+def forward_of(
+    network: nn.Module, layers: Iterable[nn.Module], otherwise: Callable[[Tensor], Tensor] | None = None
+) -> Forward:
+    """A function from a batch of observations to the outputs of these `layers` of `network`.
 
-    Where NumPy cannot run them (convolutions, a GPU), it calls the equivalent `otherwise`.
+    Where NumPy cannot run them (convolutions, a GPU, a user's own code), it calls `otherwise`, or else
+    the network.
     """
     flat = [part for layer in layers for part in (layer if isinstance(layer, nn.Sequential) else [layer])]
     device = next(parameter for layer in flat for parameter in layer.parameters()).device
     known = (FlattenExtractor, ScaledInputs, nn.Linear, DuelingHead, nn.ReLU, nn.Tanh)
-    if device.type != "cpu" or not all(isinstance(layer, known) for layer in flat):
+    if device.type != "cpu" or not is_plain(network) or not all(isinstance(layer, known) for layer in flat):
 
         @torch.no_grad()
         def through_torch(obs: np.ndarray) -> np.ndarray:
-            return otherwise(torch.as_tensor(obs, device=device)).cpu().numpy()
+            return (otherwise or network)(torch.as_tensor(obs, device=device)).cpu().numpy()
 
         return through_torch
 

@@ -3,21 +3,19 @@
 from collections.abc import Sequence
 from typing import Any
 
+import gymnasium as gym
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
-from stable_baselines3.common.vec_env import DummyVecEnv
 from torch import nn
 
 from kbrl_cli.algos.convolution import SmallCNN
 from kbrl_cli.algos.hyperparams import FALLING
-from kbrl_cli.algos.interface import TaskEnv
-from kbrl_cli.algos.learner import Learner
-from kbrl_cli.algos.networks import ScaledInputs
+from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.off_policy import DQN, QRDQN, DiscreteSAC, DoubleDQN, DuelingDQN
 from kbrl_cli.algos.on_policy import A2C, PPO
-from kbrl_cli.injection.task import Task
+from kbrl_cli.algos.vec_env import LearnerEnv
 
-LEARNERS: dict[str, type[Learner]] = {
+LEARNERS: dict[str, type[Algorithm]] = {
     "dqn": DQN,
     "double-dqn": DoubleDQN,
     "dueling-dqn": DuelingDQN,
@@ -28,9 +26,7 @@ LEARNERS: dict[str, type[Learner]] = {
 }
 
 
-def build_learner(
-    algo: str, hyperparams: dict[str, Any], tasks: Sequence[Task], device: str, **rest: Any
-) -> Learner:
+def build_learner(algo: str, hyperparams: dict[str, Any], envs: Sequence[gym.Env], **rest: Any) -> Algorithm:
     """`hyperparams` are as `hyperparams.combine` gives them; `rest` goes to the constructor."""
     options = dict(hyperparams)
     del options["n_envs"]
@@ -40,17 +36,12 @@ def build_learner(
     }
     if "n_quantiles" in options:
         policy["n_quantiles"] = options.pop("n_quantiles")
-    images = tasks[0].encoder.is_image
-    if options.pop("scale_inputs") and not images:
-        policy["features_extractor_class"] = ScaledInputs
-    cnn = options.pop("cnn")
+    env = LearnerEnv(envs)
+    images, cnn = len(env.observation_space.shape or ()) == 3, options.pop("cnn")
     if images:
         policy["features_extractor_class"] = {"nature": NatureCNN, "small": SmallCNN}[cnn]
     for setting, value in options.items():
         if isinstance(value, str) and value.startswith(FALLING):
             options[setting] = LinearSchedule(float(value.removeprefix(FALLING)), 0, 1)
-    if device == "auto" and not images:  # a GPU only pays for convolutions
-        device = "cpu"
-    envs = DummyVecEnv([lambda task=task: TaskEnv(task) for task in tasks])  # type: ignore[misc]
     name = "CnnPolicy" if images else "MlpPolicy"
-    return LEARNERS[algo](name, envs, policy_kwargs=policy, device=device, **options, **rest)
+    return LEARNERS[algo](name, env, policy_kwargs=policy, **options, **rest)

@@ -1,4 +1,4 @@
-"""A network for pictures that a CPU can afford."""
+"""A network for images that a CPU can afford."""
 
 import gymnasium as gym
 import torch

@@ -1,11 +1,12 @@
 """SB3's own calls on our learners: `learn` with its callbacks, `predict`, `save` and `load`."""
 
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
-import gymnasium as gym
 import numpy as np
+import torch
 from gymnasium import spaces
 from stable_baselines3.common.callbacks import BaseCallback
 from stable_baselines3.common.logger import Logger
@@ -15,23 +16,16 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv
 
 from kbrl_cli.algos.learner import Learner
 from kbrl_cli.algos.optimiser import flushing_denormals
+from kbrl_cli.algos.unsupported import fixed_settings, refuse_changes, refuse_extensions
+from kbrl_cli.algos.vec_env import LearnerEnv
+from kbrl_cli.algos.vec_stepper import VecStepper
 from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.injection.guide import Guide
+from kbrl_cli.injection.sb3.callback import KnowledgeMaskCallback
+from kbrl_cli.injection.sb3.wrapper import step_info
 from kbrl_cli.injection.task import Task
 
-
-class TaskEnv(gym.Env):
-    """A task as SB3 sees it. Actions start at 0. Observations are the environment's own where SB3
-    would make the same inputs of them as our encoder does, and the encoded ones elsewhere."""
-
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        raw, encoder = task.env.observation_space, task.encoder
-        axes = len(raw.shape or ())
-        one_hot = isinstance(raw, spaces.Discrete | spaces.MultiDiscrete) and axes < 2 and not raw.start.any()
-        flat = isinstance(raw, spaces.Box | spaces.MultiBinary) and axes in (1, 2)
-        same = (one_hot or flat) and not encoder.memory_size and len(encoder.space.shape) == 1
-        self.observation_space = raw if same else encoder.space
-        self.action_space = spaces.Discrete(task.n_actions)
+_ROUNDS_BETWEEN_CHECKS = 100
 
 
 class Algorithm(Learner):
@@ -40,36 +34,84 @@ class Algorithm(Learner):
     The networks are built for encoded observations. Callers and saved files have `outer_space`.
     """
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._any_device = kwargs.get("device", "auto") == "auto"
+        super().__init__(*args, **kwargs)
+
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
-        if isinstance(env, VecEnv) and not isinstance(env, DummyVecEnv):
-            raise ValueError("kbrl's learners step their environments themselves: pass one, or a DummyVecEnv")
-        views = [_view_of(one) for one in (env.envs if isinstance(env, DummyVecEnv) else [env])]
-        return DummyVecEnv([lambda view=view: view for view in views])  # type: ignore[misc]
+        # `predict` gives an index, which such an environment would take for an id.
+        if not isinstance(env.action_space, spaces.Discrete) or env.action_space.start:
+            raise ValueError(f"a learner's class takes Discrete actions from 0, and not {env.action_space}")
+        if type(env) is DummyVecEnv:
+            return LearnerEnv(env.envs)
+        if not isinstance(env, VecEnv):
+            return LearnerEnv([env])
+        if isinstance(env.observation_space, spaces.Dict | spaces.Tuple):
+            raise ValueError(
+                f"kbrl's learners take one array from a {type(env).__name__}: put "
+                "gymnasium.wrappers.FlattenObservation around each of its environments"
+            )
+        return env
 
     def _setup_model(self) -> None:
         self.outer_space, self._encoder = self.observation_space, Encoder(self.observation_space)
-        self.observation_space = self._encoder.space
-        self._playing = False
+        self.observation_space, self.sees_images = self._encoder.space, self._encoder.is_image
+        if self._any_device and not self.sees_images:  # a GPU only pays for convolutions
+            self.device = torch.device("cpu")
+        self._offered: Guide | None = None
+        self._guided = False
+        self._left_at: list[Any] | None = None
         self._round: list[tuple[Any, ...]] = []
         super()._setup_model()
+        refuse_extensions(self)
+        self._built_with = fixed_settings(self)
 
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         with self._from_outside():
             super().set_env(env, force_reset)
-        assert self.env is not None
-        self.tasks, self._playing = self.env.get_attr("task"), False
+        self.tasks = []
 
     def save(self, *args: Any, **kwargs: Any) -> None:
         with self._from_outside():
             super().save(*args, **kwargs)
 
+    def encoded(self, observation: Any) -> Any:
+        """An observation, or a batch of them, as the networks take it."""
+        if self.outer_space == self.observation_space:
+            return observation
+        observation, encode = np.asarray(observation), self._encoder.encode
+        batch = is_vectorized_observation(observation, self.outer_space)
+        return np.array([encode(one) for one in observation]) if batch else encode(observation)
+
     def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
-        if self.outer_space != self.observation_space:
-            observation, encode = np.asarray(observation), self._encoder.encode
-            batch = is_vectorized_observation(observation, self.outer_space)
-            observation = np.array([encode(one) for one in observation]) if batch else encode(observation)
-        return super().predict(observation, *args, **kwargs)
+        return super().predict(self.encoded(observation), *args, **kwargs)
+
+    def train(self, *args: Any, **kwargs: Any) -> None:
+        raise ValueError("kbrl's learners update only within `learn`")
+
+    def follow(self, guide: Guide) -> None:
+        """How `KnowledgeMaskCallback` hands over its method, as `attach` initialises it."""
+        self._offered = guide
+
+    def attach(
+        self, callback: MaybeCallback, progress_bar: bool = False, afresh: bool = True
+    ) -> BaseCallback:
+        """Initialise the callbacks, and from now on play by the method of the one that has a method.
+
+        Unless `afresh`, the same method as before goes on where it was.
+        """
+        if self.env is None:
+            raise ValueError("this model has no environment to learn in: give one to `load` or `set_env`")
+        self._offered = None
+        hooks = self._init_callback(callback, progress_bar)
+        guided, guide = self._offered is not None, self._offered or Guide(n_envs=self.n_envs)
+        if afresh or not (self.tasks and guided == self._guided and guide.is_like(self.guide)):
+            tasks = self.env.tasks(guided) if isinstance(self.env, LearnerEnv) else None
+            self.stepper = None if tasks else VecStepper(self.env, guided, self.replay_normaliser)
+            self._start_with(guide, self.stepper.tasks if self.stepper else tasks or [])
+            self._guided, self._left_at = guided, None
+        return hooks
 
     def learn(
         self,
@@ -81,8 +123,6 @@ class Algorithm(Learner):
         progress_bar: bool = False,
     ) -> Self:
         """SB3's `learn`. Logs are written every `log_interval` episodes, and at the end."""
-        if not self.tasks:
-            raise ValueError("this model has no environment to learn in: give one to `load` or `set_env`")
         if not self._custom_logger:
             name = tb_log_name or type(self).__name__
             self._logger = (
@@ -92,49 +132,93 @@ class Algorithm(Learner):
             )
         if reset_num_timesteps:
             self.num_timesteps = self._episode_num = 0
-        if reset_num_timesteps or not self._playing:
+        hooks = self.attach(callback, progress_bar, reset_num_timesteps)
+        if self._left_at != self._positions():
             self.start_episodes()
-            self._playing, self._round = True, []
-        total = self.num_timesteps + total_timesteps
-        self.prepare(total)
+            self._round.clear()
+        elif self.stepper and not self.num_timesteps % self.n_envs:
+            self.stepper.refresh()
+        self._left_at, total = None, self.num_timesteps + total_timesteps
+        self._total_timesteps = total
         self.start_clock()
-
-        hooks, going = self._init_callback(callback, progress_bar), True
         hooks.on_training_start({"self": self, "total_timesteps": total}, {})
+        refuse_extensions(self)
+        refuse_changes(self, self._built_with)
+        self.prepare(total)
+
+        given = callback if isinstance(callback, list) else [] if callback is None else [callback]
+        watched = progress_bar or any(type(each) is not KnowledgeMaskCallback for each in given)
         hooks.on_rollout_start()
+        going = True
         with flushing_denormals():
             while going and self.num_timesteps < total:
                 next_log = self._episode_num + log_interval if log_interval else None
-                if callback is None and not progress_bar:
-                    self.advance(total, next_log)
-                else:
+                if watched:
                     going = self._advance_watched(total, next_log, hooks)
+                else:
+                    self.advance(total, next_log)
                 if log_interval:
                     self.dump_logs()
+        if watched:
+            refuse_changes(self, self._built_with)
+        self._left_at = self._positions()
         hooks.on_rollout_end()
         hooks.on_training_end()
         return self
+
+    def _positions(self) -> list[Any]:
+        """Something that differs once anyone has stepped or reset the environments."""
+        views = self.env.views if isinstance(self.env, LearnerEnv) else []
+        return [
+            [view.calls for view in views],
+            [(id(task.actions), len(task.actions)) for task in self.tasks],
+        ]
 
     def _advance_watched(self, until: int, last_episode: int | None, hooks: BaseCallback) -> bool:
         """As `advance`, calling back after each round and each update. False if told to stop."""
         while self.num_timesteps < until and self._episode_num != last_episode:
             updates = self.optimiser.steps
-            self.advance(self.num_timesteps + 1, on_step=self._note_step)
+            self._decision = self.tasks[self.num_timesteps % self.n_envs].decision
+            self.advance(self.num_timesteps + 1, on_step=None if self.stepper else self._note_step)
             if self.num_timesteps % self.n_envs:
                 continue
-            *columns, infos = zip(*self._round, strict=True)
-            self._round.clear()
-            arrays = zip(("new_obs", "actions", "rewards", "dones"), map(np.array, columns), strict=True)
-            hooks.update_locals({**dict(arrays), "infos": infos})
+            self._current_progress_remaining = self._progress_remaining()
+            hooks.update_locals(self.stepper.round if self.stepper else self._locals())
             if not hooks.on_step():
                 return False
             if self.optimiser.steps > updates and self.num_timesteps < until:
                 hooks.on_rollout_end()
                 hooks.on_rollout_start()
+            # Not at every step, since it takes longer than a small update.
+            if self.num_timesteps // self.n_envs % _ROUNDS_BETWEEN_CHECKS == 0:
+                refuse_changes(self, self._built_with)
         return True
 
     def _note_step(self, task: Task, action: int, reward: float, done: bool) -> None:
-        self._round.append((task.obs.copy(), action, reward, done, task.info))
+        """Keep a step, with the info that a monitored `VecEnv` would give."""
+        episode = task.episode() if done else None
+        info = task.info | {"TimeLimit.truncated": episode is not None and episode.truncated}
+        if self._guided:
+            info |= step_info(action + task.first_id, False, self._decision)
+        if episode is not None:
+            seconds = round((time.time_ns() - self.start_time) / 1e9, 6)
+            info.setdefault("episode", {"r": episode.total_reward, "l": episode.length, "t": seconds})
+            info["terminal_observation"] = self._shown(task)
+        self._round.append((action, reward, done, info))
+
+    def _locals(self) -> dict[str, Any]:
+        *columns, infos = zip(*self._round, strict=True)
+        self._round.clear()
+        arrays = dict(zip(("actions", "rewards", "dones"), map(np.array, columns), strict=True))
+        return arrays | {
+            "new_obs": np.array([self._shown(task) for task in self.tasks]),
+            "infos": list(infos),
+        }
+
+    def _shown(self, task: Task) -> np.ndarray:
+        outer = self.outer_space
+        is_encoded = isinstance(outer, spaces.Box) and outer.shape == task.obs.shape
+        return np.array(task.obs if is_encoded else task.raw, outer.dtype)
 
     @contextmanager
     def _from_outside(self) -> Iterator[None]:
@@ -145,13 +229,6 @@ class Algorithm(Learner):
             self.observation_space = self._encoder.space
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "outer_space", "_encoder", "_playing", "_round"]
-
-
-def _view_of(env: gym.Env) -> TaskEnv:
-    if isinstance(env, TaskEnv):
-        return env
-    # `predict` gives an index, which such an environment would take for an id.
-    if not isinstance(env.action_space, spaces.Discrete) or env.action_space.start:
-        raise ValueError(f"a learner's class takes Discrete actions from 0, and not {env.action_space}")
-    return TaskEnv(Task(env, None, Encoder(env.observation_space), enforced=False))
+        ours = ["outer_space", "sees_images", "_encoder", "_any_device", "_built_with"]
+        playing = ["_offered", "_guided", "_left_at", "_round", "_decision"]
+        return [*super()._excluded_save_params(), *ours, *playing]

@@ -11,19 +11,17 @@ import numpy as np
 import torch
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.utils import safe_mean
+from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import Forward
 from kbrl_cli.algos.networks import ScaledInputs
 from kbrl_cli.algos.optimiser import Optimiser
 from kbrl_cli.algos.scaling import InputRange
 from kbrl_cli.algos.updates.descent import Rate
+from kbrl_cli.algos.vec_stepper import VecStepper
 from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.task import EpisodeResult, Task
 from kbrl_cli.seeding import Stream, derive
-
-# How heavily the rules are taught, against a loss of the size of the learner's own.
-ADVICE_WEIGHT = 2.0
-SHIELD_WEIGHT = 1.0
 
 
 class Learner(BaseAlgorithm):
@@ -45,32 +43,39 @@ class Learner(BaseAlgorithm):
         "_preferences",
         "_exploring",
     )
+    epsilon_greedy: ClassVar[bool] = False
     optimiser: Optimiser
+    sees_images: bool
     scores: Forward
     """For a batch of observations, one number an action; the greedy choice is the largest."""
 
     def __init__(
         self,
         *args: Any,
-        guide: Guide | None = None,
         compile: bool = True,
+        scale_inputs: bool = False,
         clip_rewards: bool = False,
         normalize_rewards: bool = False,
         reward_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        self._given_guide, self.compile = guide, compile
+        self.compile, self.scale_inputs = compile, scale_inputs
         self.clip_rewards, self.normalize_rewards = clip_rewards, normalize_rewards
         self.reward_scale, self.largest_reward = reward_scale, 0.0
         self.on_episode: Callable[[EpisodeResult], None] = self.note_episode
         super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
+        if self.scale_inputs and not self.sees_images:
+            self.policy_kwargs = {"features_extractor_class": ScaledInputs} | self.policy_kwargs
         super()._setup_model()  # type: ignore[safe-super]
-        self._root_seed = np.random.randint(2**31) if self.seed is None else self.seed
+        seed = np.random.randint(2**31) if self.seed is None else self.seed
+        self._root_seed, self.steering_seed = derive(seed, Stream.WEIGHTS), derive(seed, Stream.STEERING)
         self.generator = np.random.default_rng(derive(self._root_seed, Stream.LEARNER))
-        self.guide = self._given_guide or Guide(n_envs=self.n_envs)
-        self.tasks: list[Task] = self.env.get_attr("task") if self.env else []
+        self.guide = Guide(n_envs=self.n_envs)
+        self.tasks: Sequence[Task] = []
+        self.stepper: VecStepper | None = None
+        self._built_schedule = self.lr_schedule
         self._scalers = [module for module in self.policy.modules() if isinstance(module, ScaledInputs)]
         assert isinstance(self.observation_space, gym.spaces.Box)
         self.input_range = InputRange(self.observation_space) if self._scalers else None
@@ -78,7 +83,21 @@ class Learner(BaseAlgorithm):
         self._started = 0
         self._preferences: list[list[float]] = []
         self._exploring = [False] * self.n_envs
+        self._planned: list[tuple[int, float]] = []
         self._setup_update()
+
+    def set_random_seed(self, seed: int | None = None) -> None:
+        super().set_random_seed(None if seed is None else derive(seed, Stream.WEIGHTS))
+
+    @property
+    def replay_normaliser(self) -> VecNormalize | None:
+        """The `VecNormalize` whose latest statistics apply to old experience, which is stored raw."""
+        return None
+
+    def _start_with(self, guide: Guide, tasks: Sequence[Task]) -> None:
+        """Play in `tasks` under `guide`, which may later send the network back to its present weights."""
+        self.guide, self.tasks = guide, tasks
+        self.optimiser.mark()
 
     @abstractmethod
     def _setup_update(self) -> None:
@@ -110,7 +129,6 @@ class Learner(BaseAlgorithm):
         """Get ready to `advance`, with schedules that span `total_timesteps`."""
         self._total_timesteps = total_timesteps
         self._bind()
-        self.optimiser.rates[Rate.TEACH_SHIELD] = SHIELD_WEIGHT
 
     def start_clock(self) -> None:
         """Begin the span over which `dump_logs` measures speed."""
@@ -119,6 +137,8 @@ class Learner(BaseAlgorithm):
     def start_episodes(self) -> None:
         """Begin a round, with a new episode in every environment."""
         self.num_timesteps += -self.num_timesteps % self.n_envs
+        if self.stepper:
+            self.stepper.reset()
         for env_index in range(self.n_envs):
             self.start_episode(env_index)
 
@@ -139,13 +159,16 @@ class Learner(BaseAlgorithm):
 
         `on_step` is given each step's task, action and reward, and whether its episode ended.
         """
-        guide, tasks, n_envs = self.guide, self.tasks, self.n_envs
+        guide, tasks, n_envs, stepper = self.guide, self.tasks, self.n_envs, self.stepper
         while self.num_timesteps < until and self._episode_num != last_episode:
             env_index = self.num_timesteps % n_envs
+            task = tasks[env_index]
             if env_index == 0:
                 self._prefer()
-            task, p = tasks[env_index], guide.probability(self.num_timesteps, env_index)
-            action = guide.choose(task.decision, self._preferences[env_index], p, self._exploring[env_index])
+                if stepper:
+                    self._planned = [self._choose(index) for index in range(n_envs)]
+                    stepper.step([action for action, _ in self._planned])
+            action, p = self._planned[env_index] if stepper else self._choose(env_index)
             reward, terminated, truncated = task.step(action)
             self.num_timesteps += 1
 
@@ -159,11 +182,19 @@ class Learner(BaseAlgorithm):
                 on_step(task, action, reward, done)
             if done:
                 self._episode_num += 1
-                guide.end_episode(env_index, task)
+                guide.end_episode(env_index, task.total_reward, len(task.actions))
                 self.on_episode(task.episode())
                 self.start_episode(env_index)
             if env_index == n_envs - 1:
                 self._after_round()
+
+    def _choose(self, env_index: int) -> tuple[int, float]:
+        """This round's action in one environment, and the probability that advice had."""
+        guide, step = self.guide, self.num_timesteps
+        p = guide.probability(step - step % self.n_envs + env_index, env_index)
+        return guide.choose(
+            self.tasks[env_index], self._preferences[env_index], p, self._exploring[env_index]
+        ), p
 
     def dump_logs(self, iteration: int = 0) -> None:
         """Write the latest figures to the logger, under SB3's tags."""
@@ -191,16 +222,8 @@ class Learner(BaseAlgorithm):
         assert self.ep_info_buffer is not None
         self.ep_info_buffer.append({"r": episode.total_reward, "l": episode.length})
 
-    def _observations(self) -> np.ndarray:
-        tasks = self.tasks
-        return tasks[0].obs[None] if len(tasks) == 1 else np.array([task.obs for task in tasks])
-
-    def _gumbel_preferences(self, logits: np.ndarray) -> list[list[float]]:
-        """Preferences whose best is a draw from softmax(logits)."""
-        return (logits + self.generator.gumbel(size=logits.shape)).tolist()
-
     def _learning_rate(self) -> float:
-        if isinstance(self.learning_rate, float):
+        if self.lr_schedule is self._built_schedule and isinstance(self.learning_rate, float):
             return self.learning_rate
         return self.lr_schedule(self._progress_remaining())
 
@@ -213,7 +236,7 @@ class Learner(BaseAlgorithm):
 
     def _set_teaching(self) -> bool:
         """Tell the update how strongly to teach the advice now; say whether at all."""
-        weight = ADVICE_WEIGHT * self.guide.teach_weight(self.num_timesteps)
+        weight = self.guide.teach_weight(self.num_timesteps)
         self.optimiser.rates[Rate.TEACH] = weight
         return weight > 0
 
@@ -232,7 +255,7 @@ class Learner(BaseAlgorithm):
 
     def _excluded_save_params(self) -> list[str]:
         ours: Sequence[str] = (
-            *("optimiser", "scores", "guide", "_given_guide", "tasks", "on_episode", "generator"),
-            *("input_range", "_scalers", "_preferences", "_exploring"),
+            *("optimiser", "scores", "guide", "tasks", "stepper", "on_episode", "generator", "input_range"),
+            *("_scalers", "_preferences", "_exploring", "_planned", "_built_schedule"),
         )
         return [*super()._excluded_save_params(), *ours]

@@ -81,5 +81,18 @@ class ActorCritic(nn.Module):
         self.policy = policy
 
     def forward(self, obs: Tensor) -> tuple[Tensor, Tensor]:
-        actor, critic = self.policy.mlp_extractor(self.policy.extract_features(obs))
-        return self.policy.action_net(actor), self.policy.value_net(critic).flatten()
+        policy, features = self.policy, self.policy.extract_features(obs)
+        if isinstance(features, Tensor):
+            actor, critic = policy.mlp_extractor(features)
+        else:
+            actor = policy.mlp_extractor.forward_actor(features[0])
+            critic = policy.mlp_extractor.forward_critic(features[1])
+        return policy.action_net(actor), policy.value_net(critic).flatten()
+
+    def towers(self) -> tuple[list[nn.Module], list[nn.Module]]:
+        """The layers of the actor and of the critic, in order."""
+        policy, middle = self.policy, self.policy.mlp_extractor
+        return (
+            [policy.pi_features_extractor, getattr(middle, "policy_net", middle), policy.action_net],
+            [policy.vf_features_extractor, getattr(middle, "value_net", middle), policy.value_net],
+        )

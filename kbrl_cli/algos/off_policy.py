@@ -2,6 +2,7 @@
 
 import math
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -10,20 +11,26 @@ import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
+from stable_baselines3.common.save_util import load_from_pkl
 from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
-from torch import nn
+from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import forward_of
 from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.networks import DuelingPolicy, SoftPolicy
-from kbrl_cli.algos.optimiser import Optimiser, flatten
+from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
 from kbrl_cli.algos.replay import Replay
 from kbrl_cli.algos.updates.descent import Objective, Rate
 from kbrl_cli.algos.updates.off_policy import QLoss, QuantileLoss, SoftLoss
-from kbrl_cli.envs.encoding import Encoder, is_frame_stack
+from kbrl_cli.algos.vec_env import LearnerEnv
+from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.errors import UserError
+from kbrl_cli.injection.guide import Guide
+from kbrl_cli.injection.losses import loss_of
+from kbrl_cli.injection.steering import epsilon_greedy, softmax_sample
 from kbrl_cli.injection.task import Task
 
-FIRST_LESSON = 32  # transitions that are enough to start teaching the rules during warm-up
+FEWEST_TAUGHT = 32  # transitions that are enough for the auxiliary loss during warm-up
 RESCALE_EVERY = 50  # updates
 MARGIN = 0.1  # the difference in value that is taught as one logit, in largest rewards
 
@@ -37,6 +44,8 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
     target_update_interval: int
     target_weights: torch.Tensor
     picks: np.ndarray
+    updates_from = 0
+    """No update is made before this step, so that a run which lost its replay can fill it again."""
 
     def _setup_model(self) -> None:
         space, actions = Encoder(self.observation_space).space, self.action_space
@@ -46,13 +55,44 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
             space.shape,
             np.dtype(space.dtype),
             int(actions.n),
-            stacked=self.env is not None and is_frame_stack(self.env.get_attr("task")[0].env),
+            stacked=self._has_frame_stacks,
             n_envs=self.n_envs,
             n_steps=self.n_steps,
             gamma=self.gamma,
         )
         self.replay_buffer = self.replay  # type: ignore[assignment]  # so SB3 makes none of its own
         super()._setup_model()
+
+    @property
+    def _has_frame_stacks(self) -> bool:
+        return isinstance(self.env, LearnerEnv) and self.env.frame_stack
+
+    @property
+    def replay_normaliser(self) -> VecNormalize | None:
+        return self._vec_normalize_env
+
+    def load_replay_buffer(self, path: Any, truncate_last_traj: bool = True) -> None:
+        """Take up what `save_replay_buffer` wrote. As in SB3, that is a pickle: load only your own."""
+        loaded = load_from_pkl(path, self.verbose)
+        if not isinstance(loaded, Replay) or loaded.layout != self.replay.layout:
+            raise ValueError(
+                "this replay buffer was not saved by a kbrl learner with the same observations, actions, "
+                "n_envs, n_steps and gamma"
+            )
+        self.replay = self.replay_buffer = self._built_with["replay_buffer"] = loaded  # type: ignore[assignment]
+        self.tasks = []
+
+    def _start_with(self, guide: Guide, tasks: Sequence[Task]) -> None:
+        replay = self.replay
+        if replay.stacks is not None and not self._has_frame_stacks:
+            raise ValueError("this model's replay buffer holds stacks of frames: load it with the new `env`")
+        if len(replay) and guide.steering.shielded and not replay.shielded:
+            raise UserError(
+                "the replay buffer holds steps taken without KnowledgeMaskCallback, whose targets cannot be "
+                "shielded: call model.replay_buffer.reset() first"
+            )
+        replay.shielded = guide.steering.shielded
+        super()._start_with(guide, tasks)
 
     def _setup_update(self) -> None:
         assert isinstance(self.train_freq, TrainFreq)
@@ -62,36 +102,59 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         self._copy_every: int = max(self.target_update_interval // self.n_envs, 1) * self.n_envs
         self._updates: int = self.gradient_steps if self.gradient_steps >= 0 else self._train_every
         network = self.policy.get_submodule(self.network_name)
-        self.optimiser = Optimiser(flatten(network), self.policy.optimizer, self.max_grad_norm)
+        self.optimiser = Optimiser(flatten(network), self.policy.optimizer)
         self.target_weights = flatten(self.policy.get_submodule(f"{self.network_name}_target"))
         self.picks = np.zeros(self.batch_size, np.int64)
         self._setup_scores(network)
 
     def _setup_scores(self, network: Any) -> None:
-        self.scores = forward_of([network.features_extractor, network.q_net], network)
+        self.scores = forward_of(network, [network.features_extractor, network.q_net])
 
     @abstractmethod
-    def _objective(self, network: nn.Module, mask_target: bool) -> Objective: ...
+    def _objective(self, *common: Any) -> Objective:
+        """The loss, from the fields of `ReplayLoss`."""
 
     def _bind(self) -> None:
-        objective = self._objective(self.policy.get_submodule(self.network_name), not self.guide.replace)
-        tables = self.replay.tables
-        inputs = [self.target_weights, *map(torch.from_numpy, (self.picks, *tables))]
+        guide, tables, normalised = self.guide, self.replay.tables, self.replay_normaliser is not None
+        network = self.policy.get_submodule(self.network_name)
+        objective = self._objective(network, guide.steering, loss_of(guide.method), normalised)
+        self._statistics = np.ones((4, *self.replay.states.shape[1:]), np.float32)
+        arrays = [*[self._statistics] * normalised, self.picks, *tables]
+        inputs = [self.target_weights, *map(torch.from_numpy, arrays)]
         self.optimiser.bind(objective, inputs, len(tables), self.compile)
 
     def _begin(self, env_index: int, task: Task) -> None:
-        self.replay.begin(env_index, task.obs, self.guide.masks(task))
+        self.replay.begin(env_index, task.obs, self.guide.steering.masks(task))
 
     def _store(
         self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
     ) -> None:
-        self.replay.add(env_index, action, reward, task.obs, self.guide.masks(task), final)
+        self.replay.add(env_index, action, reward, task.obs, self.guide.steering.masks(task), final)
 
-    def _random_preferences(self) -> list[float]:
-        return self.generator.random(self.tasks[0].n_actions).tolist()
+    def _current_scores(self) -> np.ndarray:
+        tasks, normaliser = self.tasks, self._vec_normalize_env
+        obs = tasks[0].obs[None] if len(tasks) == 1 else np.array([task.obs for task in tasks])
+        if normaliser and normaliser.norm_obs:
+            obs = np.reshape(normaliser.normalize_obs(np.array([task.raw for task in tasks])), obs.shape)  # type: ignore[arg-type]
+        return self.scores(obs)
+
+    def _take_statistics(self, normaliser: VecNormalize, reward_factor: float) -> float:
+        """Let the update normalise old experience as `normaliser` now would; give the rewards' factor."""
+        mean, factor, obs_limit, return_limit = self._statistics
+        mean[:], factor[:], obs_limit[:], return_limit[:] = 0, 1, NO_LIMIT, NO_LIMIT
+        if normaliser.norm_obs:
+            seen: Any = normaliser.obs_rms
+            mean.flat, factor.flat = seen.mean, (seen.var + normaliser.epsilon) ** -0.5
+            obs_limit[:] = normaliser.clip_obs
+        if not normaliser.norm_reward:
+            return reward_factor
+        return_limit[:] = normaliser.clip_reward * self.n_steps * reward_factor
+        return reward_factor / math.sqrt(normaliser.ret_rms.var + normaliser.epsilon)
 
     def _after_round(self) -> None:
         step, optimiser = self.num_timesteps, self.optimiser
+        if step < self.updates_from:
+            return
         if step % self._copy_every == 0:
             self.target_weights.lerp_(optimiser.weights, self.tau)
         if step % self._train_every:
@@ -101,19 +164,30 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
             # Advice that does no better than the random play of warm-up should leave no trace.
             self._unlearn()
             self.target_weights.copy_(optimiser.weights)
-        if len(self.replay) < (1 if warm else FIRST_LESSON) or not (warm or teaching):
+        if len(self.replay) < (1 if warm else FEWEST_TAUGHT) or not (warm or teaching):
             return
         if self.input_range and not self.input_range.settled and optimiser.steps % RESCALE_EVERY == 0:
             self._rescale_inputs(self.replay.states[: self.replay.written])
         optimiser.rates[Rate.REINFORCE] = warm
-        optimiser.rates[Rate.REWARD_SCALE] = factor = self._reward_factor()
+        factor = self._reward_factor()
+        if self._vec_normalize_env:
+            factor = self._take_statistics(self._vec_normalize_env, factor)
+        optimiser.rates[Rate.REWARD_SCALE] = factor
+        optimiser.clip_gradients(self.max_grad_norm)
         optimiser.rates[Rate.TEACH_MARGIN] = MARGIN * (self.largest_reward or 1) * factor
         for _ in range(self._updates):
             self.replay.pick(self.generator, self.picks)
             optimiser.step(self._learning_rate())
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "replay", "target_weights", "picks"]
+        return [
+            *super()._excluded_save_params(),
+            "replay",
+            "target_weights",
+            "picks",
+            "updates_from",
+            "_statistics",
+        ]
 
 
 class EpsilonGreedy(Replaying):
@@ -121,6 +195,7 @@ class EpsilonGreedy(Replaying):
     `exploration_clock="exploring"` only the steps that explore count, as in the cloud paper."""
 
     STATE = (*Replaying.STATE, "explored", "exploration_rate")
+    epsilon_greedy = True
     exploration_initial_eps: float
     exploration_final_eps: float
     exploration_fraction: float
@@ -138,15 +213,10 @@ class EpsilonGreedy(Replaying):
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         self.exploration_rate = end if clock >= span else start + (end - start) * clock / span
         rate = self.exploration_rate if self.num_timesteps >= self.learning_starts else 1.0
-
-        exploring = self._exploring = [self.generator.random() < rate for _ in self.tasks]
-        self._preferences = (
-            [[]] * self.n_envs if all(exploring) else self.scores(self._observations()).tolist()
+        self._preferences, self._exploring = epsilon_greedy(
+            rate, self._current_scores, self.n_envs, self.tasks[0].n_actions, self.generator
         )
-        for env_index, explores in enumerate(exploring):
-            if explores:
-                self._preferences[env_index] = self._random_preferences()
-                self.explored += 1
+        self.explored += sum(self._exploring)
 
     def _figures(self) -> dict[str, float]:
         return super()._figures() | {"rollout/exploration_rate": self.exploration_rate}
@@ -161,8 +231,8 @@ class DQN(EpsilonGreedy, sb3.DQN):
         self.loss = loss
         super().__init__(*args, **kwargs)
 
-    def _objective(self, network: nn.Module, mask_target: bool) -> Objective:
-        return QLoss(network, mask_target, self.guide.teaches, self.double, self.loss == "mse")
+    def _objective(self, *common: Any) -> Objective:
+        return QLoss(*common, self.double, self.loss == "mse")  # type: ignore[call-arg]
 
 
 class DoubleDQN(DQN):
@@ -183,12 +253,12 @@ class QRDQN(EpsilonGreedy, sb3_contrib.QRDQN):
     network_name = "quantile_net"
 
     def _setup_scores(self, network: Any) -> None:
-        quantiles = forward_of([network.features_extractor, network.quantile_net], network)
+        quantiles = forward_of(network, [network.features_extractor, network.quantile_net])
         count = network.n_quantiles
         self.scores = lambda obs: quantiles(obs).reshape(len(obs), count, -1).sum(1) / count
 
-    def _objective(self, network: nn.Module, mask_target: bool) -> Objective:
-        return QuantileLoss(network, mask_target, self.guide.teaches)
+    def _objective(self, *common: Any) -> Objective:
+        return QuantileLoss(*common)
 
 
 class DiscreteSAC(Replaying, sb3.DQN):
@@ -206,16 +276,16 @@ class DiscreteSAC(Replaying, sb3.DQN):
     def _setup_update(self) -> None:
         self.policy.get_parameter("q_net.log_alpha").data.fill_(math.log(self.initial_ent_coef))
         super()._setup_update()
-        self.optimiser.rates[Rate.ENTROPY] = self.target_entropy_share
 
     def _setup_scores(self, network: Any) -> None:
         super()._setup_scores(network.actor)
 
-    def _objective(self, network: nn.Module, mask_target: bool) -> Objective:
-        return SoftLoss(network, mask_target, self.guide.teaches)
+    def _objective(self, *common: Any) -> Objective:
+        return SoftLoss(*common)
 
     def _prefer(self) -> None:
+        self.optimiser.rates[Rate.ENTROPY] = self.target_entropy_share
         if self.num_timesteps < self.learning_starts:
-            self._preferences = [self._random_preferences() for _ in self.tasks]
+            self._preferences = self.generator.random((self.n_envs, self.tasks[0].n_actions)).tolist()
         else:
-            self._preferences = self._gumbel_preferences(self.scores(self._observations()))
+            self._preferences = softmax_sample(self._current_scores(), self.generator)

@@ -16,6 +16,8 @@ from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
 from kbrl_cli.algos.rollout import Rollout
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
+from kbrl_cli.injection.losses import loss_of
+from kbrl_cli.injection.steering import softmax_sample
 from kbrl_cli.injection.task import Task
 
 REHEARSALS = 0.25  # extra updates for each step played, while advice is at full strength
@@ -31,18 +33,16 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         space, actions, policy = self.observation_space, self.action_space, self.policy
         assert isinstance(space, gym.spaces.Box) and isinstance(actions, gym.spaces.Discrete)
         self.rollout = Rollout(self.n_steps, self.n_envs, space.shape, np.dtype(space.dtype), int(actions.n))
-        self.optimiser = Optimiser(flatten(policy), policy.optimizer, self.max_grad_norm)
-        self.optimiser.rates[Rate.ENTROPY] = self.ent_coef
-        self.optimiser.rates[Rate.VALUE] = self.vf_coef
+        self.optimiser = Optimiser(flatten(policy), policy.optimizer)
+        self.rollout_buffer = self.rollout  # type: ignore[assignment]  # SB3's own would stay empty
         self.picks = np.arange(min(getattr(self, "batch_size", self.rollout.size), self.rollout.size))
 
         self._loosened = False
 
-        network, towers = ActorCritic(policy), policy.mlp_extractor
-        actor = [policy.pi_features_extractor, towers.policy_net, policy.action_net]
-        critic = [policy.vf_features_extractor, towers.value_net, policy.value_net]
-        self.scores = forward_of(actor, lambda obs: network(obs)[0])
-        self.values = forward_of(critic, lambda obs: network(obs)[1])
+        network = ActorCritic(policy)
+        actor, critic = network.towers()
+        self.scores = forward_of(network, actor, lambda obs: network(obs)[0])
+        self.values = forward_of(network, critic, lambda obs: network(obs)[1])
 
     def _bind(self) -> None:
         guide, rollout = self.guide, self.rollout
@@ -50,9 +50,8 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
             ActorCritic(self.policy),
             self.clipped,
             self.normalize_advantage,
-            guide.replace,
-            guide.method == "mask",
-            guide.teaches,
+            guide.steering,
+            loss_of(guide.method),
         )
         tables = [rollout.obs, rollout.masks, rollout.steps]
         inputs = [torch.from_numpy(array) for array in (self.picks, *tables)]
@@ -64,10 +63,12 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
 
     def _prefer(self) -> None:
         row = len(self.rollout)
-        self._preferences = self._gumbel_preferences(self.scores(self.rollout.obs[row : row + self.n_envs]))
+        self._preferences = softmax_sample(
+            self.scores(self.rollout.obs[row : row + self.n_envs]), self.generator
+        )
 
     def _begin(self, env_index: int, task: Task) -> None:
-        self.rollout.set_state(env_index, task.obs, self.guide.masks(task))
+        self.rollout.set_state(env_index, task.obs, self.guide.steering.masks(task))
 
     def _store(
         self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
@@ -82,6 +83,8 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
             return
         rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor())
         self._set_teaching()
+        self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = self.ent_coef, self.vf_coef
+        self.optimiser.clip_gradients(self.max_grad_norm)
         self._update()
         self._rehearse()
         if self.guide.weaning.outgrown and not self._loosened:

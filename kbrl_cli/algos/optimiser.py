@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from kbrl_cli.algos.compile import kernel
+from kbrl_cli.algos.compile.identity import description
 from kbrl_cli.algos.updates.descent import Objective, Rate, descend, unflatten
 
 NO_LIMIT = 1e30
@@ -40,31 +41,40 @@ class Optimiser:
 
     STATE = ("weights", "first", "second", "steps")
 
-    def __init__(self, weights: Tensor, stock: torch.optim.Optimizer, max_grad_norm: float | None) -> None:
+    def __init__(self, weights: Tensor, stock: torch.optim.Optimizer) -> None:
         options = stock.defaults
-        unusual = any(options.get(key) for key in ("weight_decay", "amsgrad", "momentum", "centered"))
+        unusual = any(
+            options.get(key) for key in ("weight_decay", "amsgrad", "momentum", "centered", "maximize")
+        )
         if type(stock) not in (torch.optim.Adam, torch.optim.RMSprop) or unusual:
             raise ValueError("kbrl's learners take plain Adam or RMSprop")
         self.weights, self.first, self.second = weights, torch.zeros_like(weights), torch.zeros_like(weights)
         self.steps = 0
+        self.mark()
         self._adam = isinstance(stock, torch.optim.Adam)
         self._decays = options["betas"] if self._adam else (0.0, options["alpha"])
         self._rates = np.zeros(len(Rate), np.float32)
         self.rates = self._rates.data.cast("B").cast("f")  # the quickest way to write one number
         self.rates[Rate.FIRST_DECAY], self.rates[Rate.SECOND_DECAY] = self._decays
         self.rates[Rate.EPSILON] = options["eps"]
-        self.rates[Rate.MAX_GRAD_NORM] = max_grad_norm or NO_LIMIT
+        self.clip_gradients(None)
         for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE, Rate.TEACH_MARGIN):
             self.rates[rate] = 1.0
+
+    def clip_gradients(self, max_norm: float | None) -> None:
+        self.rates[Rate.MAX_GRAD_NORM] = max_norm or NO_LIMIT
+
+    def mark(self) -> None:
+        """Keep the present weights for `start_over`."""
+        self._initial = self.weights.clone()
 
     def bind(self, objective: Objective, inputs: Sequence[Tensor], tables: int, compile: bool) -> None:
         """Prepare to descend `objective`. The last `tables` of its inputs may have any number of rows."""
         # A copy, since `functional_call` does not put back the parameters of a module that has several
         # names, as an actor-critic's feature extractor does.
         self.objective = objective = deepcopy(objective)
-        self._initial = self.weights.clone()
         # Once glibc has freed so large a block, it keeps an update's memory for the next one. Else
-        # asking the system for it again takes a fifth of the time with pictures.
+        # asking the system for it again takes a fifth of the time with images.
         np.empty(30 << 20, np.uint8)
         self.report = self.weights.new_zeros(len(objective.statistics))
         self._tensors = [self.weights, self.first, self.second, self.report, torch.from_numpy(self._rates)]
@@ -73,7 +83,7 @@ class Optimiser:
         self.compiled, self._run = False, kernel.eager(update)
         if compile and self.weights.device.type == "cpu":
             positions = range(len(self._tensors) - tables, len(self._tensors))
-            native = kernel.compiled(update, self._tensors, positions, repr(objective))
+            native = kernel.compiled(update, self._tensors, positions, description(objective))
             self.compiled = native is not None
             self._run = native or kernel.recorded(update, self._tensors, positions)
 
@@ -99,7 +109,7 @@ class Optimiser:
         return False
 
     def start_over(self, keep: float) -> None:
-        """Undo the steps since `bind`, all but the share `keep` of their sum."""
+        """Undo the steps since `mark`, all but the share `keep` of their sum."""
         self.weights.copy_(self._initial.lerp(self.weights, keep))
         self.first.zero_()
         self.second.zero_()

@@ -31,7 +31,7 @@ class Replay:
         n_steps: int,
         gamma: float,
     ) -> None:
-        self.size, self.n_steps, self.gamma = size, n_steps, gamma
+        self.buffer_size, self.n_steps, self.gamma = size, n_steps, gamma
         self.depth = shape[0] if stacked else 1
         # The rows between a transition's oldest frame and the moment at which it is stored.
         self._reach = (self.depth + 1) * n_envs * (n_steps + self.depth + 1)
@@ -43,12 +43,28 @@ class Replay:
         self.payoffs = np.zeros((size, 2), np.float32)
         self._stored_at = np.zeros(size, np.int64)
         self.written = self.oldest = self.added = 0
+        self.shielded = False  # whether `masks` hold what a shield allowed
         self._current = [0] * n_envs
         # For each environment, [state, action, reward] of the steps that wait for n rewards.
         self._pending: tuple[deque[tuple[int, int, float]], ...] = tuple(deque() for _ in range(n_envs))
 
     def __len__(self) -> int:
         return self.added - self.oldest
+
+    def size(self) -> int:
+        """The transitions that it holds, over all environments."""
+        return len(self)
+
+    def reset(self) -> None:
+        self.oldest = self.added
+        for pending in self._pending:
+            pending.clear()
+
+    @property
+    def layout(self) -> tuple[object, ...]:
+        """What another replay must share with this one to take its place."""
+        shapes = self.states.shape[1:], self.states.dtype, self.depth, self.masks.shape[1:]
+        return *shapes, len(self._current), self.n_steps, self.gamma
 
     @property
     def tables(self) -> list[np.ndarray]:
@@ -102,15 +118,17 @@ class Replay:
         draws = generator.random(len(out))
         draws *= float(count)
         out[:] = draws
-        if self.oldest and count < self.size:
-            out[:] = (out + self.oldest) % self.size
+        if self.oldest and count < self.buffer_size:
+            out[:] = (out + self.oldest) % self.buffer_size
 
     def _write(self, state: np.ndarray, masks: np.ndarray) -> int:
         row = self.written % self.rows
         self.states[row], self.masks[row] = state, masks
         self.written += 1
         stale = self.written - self.rows + self._reach
-        while stale > 0 and self.oldest < self.added and self._stored_at[self.oldest % self.size] < stale:
+        while (
+            stale > 0 and self.oldest < self.added and self._stored_at[self.oldest % self.buffer_size] < stale
+        ):
             self.oldest += 1
         return row
 
@@ -124,10 +142,10 @@ class Replay:
         for _, _, reward in reversed(pending):
             total = reward + self.gamma * total
         row, action, _ = pending.popleft()
-        slot = self.added % self.size
+        slot = self.added % self.buffer_size
         self.links[slot] = row, next_row, action
         self.payoffs[slot] = total, last_discount * self.gamma ** len(pending)
         self._stored_at[slot] = self.written
         self.added += 1
-        if self.added - self.oldest > self.size:
+        if self.added - self.oldest > self.buffer_size:
             self.oldest += 1

@@ -16,30 +16,24 @@ LEARNERS = {
     "discrete-sac": "soft actor-critic for discrete actions",
 }
 
-METHODS = {
-    "teach": "advice steers and trains the network, until it stops paying (the default)",
-    "override": "an action outside the advice is replaced, as in KB-DRL",
-    "mask": "the policy chooses among the advised actions",
-    "explore": "advice replaces ε-greedy's random draw (DQN family only)",
-    "none": "the rules are only watched, to count a baseline's violations",
-}
-
 
 def list(as_json: Json = False) -> None:
     """Name the environments, learners, methods and rule files."""
     from kbrl_cli.envs.catalog import BUILTINS
+    from kbrl_cli.injection.methods import METHODS
 
+    methods = {name: method.summary for name, method in METHODS.items()}
     rule_files = {path.name: _heading(path) for path in sorted(bundled.RULES.glob("*.bc"))}
     if as_json:
         output.print_json(
-            {"environments": BUILTINS, "learners": LEARNERS, "methods": METHODS, "rules": rule_files}
+            {"environments": BUILTINS, "learners": LEARNERS, "methods": methods, "rules": rule_files}
         )
         return
     others = {"(others)": "any Gymnasium id with discrete actions, or file.py:Class"}
     sections = {
         "Environments (--env)": BUILTINS | others,
         "Learners (--algo)": LEARNERS,
-        "Methods (--method)": METHODS,
+        "Methods (--method)": methods,
         "Rule files (--rules)": rule_files,
     }
     for title, entries in sections.items():

@@ -1,10 +1,12 @@
-"""The distribution that an agent really acts from once `steering.steer` has had its say.
+"""The distribution that an agent really acts from under a `Steering`.
 
 Logits and masks are (batch, actions); masks hold 0 and 1. Results are log-probabilities.
 """
 
 import torch
 from torch import Tensor
+
+from kbrl_cli.injection.steering import Steering
 
 # Stands for log 0. It is finite because -inf times 0 is NaN, in entropies and in gradients.
 IMPOSSIBLE = -1e9
@@ -28,21 +30,30 @@ def overridden(logits: Tensor, mask: Tensor) -> Tensor:
     return masked(_log_add(log_policy, share), mask)
 
 
-def shielded(logits: Tensor, allowed: Tensor, replace: bool) -> Tensor:
-    """log π: the policy behind a shield that masks or, if `replace`, overrides."""
-    return overridden(logits, allowed) if replace else restricted(logits, allowed)
+def target_mask(steering: Steering, allowed: Tensor) -> Tensor:
+    """The actions that a TD target ranges over. A shield that replaces counts as part of the environment."""
+    return allowed if steering.mask_shield else torch.ones_like(allowed)
 
 
-def behaviour(log_policy: Tensor, advised: Tensor, probability: Tensor, mask_advice: bool) -> Tensor:
-    """log ((1−p)·π + p·steered), where advice steers by masking or else by overriding.
+def masked_values(values: Tensor, allowed: Tensor) -> Tensor:
+    """Q-values, or quantiles (batch, quantiles, actions), of which a TD target can pick only allowed ones."""
+    return masked(values, allowed if values.ndim == 2 else allowed.unsqueeze(1))
 
-    `log_policy` is the shielded policy. `probability` is p, of shape (batch,); it is taken as 0 in
-    rows where nothing is advised.
+
+def behaviour(
+    steering: Steering, logits: Tensor, masks: Tensor, probability: Tensor
+) -> tuple[Tensor, Tensor]:
+    """log π, the shielded policy, and log ((1−p)·π + p·steered), which actions are really drawn from.
+
+    `masks` is (batch, 2, actions): allowed, then advised. `probability` is p, of shape (batch,); it is
+    taken as 0 in rows where nothing is advised.
     """
-    steered = restricted(log_policy, advised) if mask_advice else overridden(log_policy, advised)
+    allowed, advised = masks[:, 0], masks[:, 1]
+    log_policy = (restricted if steering.mask_shield else overridden)(logits, allowed)
+    steered = (restricted if steering.mask_advice else overridden)(log_policy, advised)
     p = probability.unsqueeze(-1) * advised.amax(-1, keepdim=True)
     log_p, log_not_p = p.log().clamp(min=IMPOSSIBLE), (-p).log1p().clamp(min=IMPOSSIBLE)
-    return _log_add(log_not_p + log_policy, log_p + steered)
+    return log_policy, _log_add(log_not_p + log_policy, log_p + steered)
 
 
 def _log_add(first: Tensor, second: Tensor) -> Tensor:

@@ -1,56 +1,54 @@
-"""What the rules do to a training run, step by step, under each method."""
+"""A method at work in one training run: when advice applies, and how strongly it is taught."""
 
 from collections.abc import Sequence
 from random import Random
 
-import numpy as np
-
-from kbrl_cli.envs.make import reward_threshold
+from kbrl_cli.injection.methods import BASELINE, Method
 from kbrl_cli.injection.schedule import Schedule
-from kbrl_cli.injection.steering import steer
+from kbrl_cli.injection.steering import Situation
 from kbrl_cli.injection.tally import Tally
-from kbrl_cli.injection.task import Task
-from kbrl_cli.injection.weaning import PICTURE_STEPS, Weaning
-from kbrl_cli.knowledge.decision import Decision
+from kbrl_cli.injection.weaning import Weaning
+from kbrl_cli.knowledge.rules import Rules
 
 
 class Guide:
-    """Steers every environment of one learner, and keeps the tally of what the rules did."""
+    """Chooses the executed action in every environment of one learner, and keeps the rules' tally."""
 
     STATE = ("random", "weaning", "tally", "advised_steps", "_advising")
 
     def __init__(
         self,
-        method: str = "none",
+        method: Method = BASELINE,
+        shield_mode: str = "mask",
         schedule: Schedule | None = None,
         *,
-        replace: bool = False,
-        task: Task | None = None,
+        rules: Rules | None = None,
+        weaning: Weaning | None = None,
         n_envs: int = 1,
         seed: int | None = None,
     ) -> None:
-        """`task` is any one of the `n_envs` that are played."""
-        self.method, self.replace = method, replace
-        self.tally, self.weaning, has_advice = Tally(), Weaning(), False
-        if task is not None and task.rules is not None:
-            self.tally = Tally(task.rules, task.first_id)
-            self.weaning = Weaning(reward_threshold(task.env), PICTURE_STEPS * task.encoder.is_image)
-            has_advice = task.rules.has_advice
-        self.schedule = schedule or Schedule()
-        self.random = Random(seed)
-        self.teaches = method == "teach"
-        self.weans = self.teaches and has_advice
+        """`rules` are those of any one of the `n_envs` environments."""
+        self.method, self.steering = method, method.steering(shield_mode)
+        self.schedule, self.weaning = schedule or Schedule(), weaning or Weaning()
+        self.tally, self.random = Tally(rules), Random(seed)
         self.advised_steps = 0
-        self._scheduled = has_advice and method in ("teach", "override", "mask")
+        self._has_advice = rules is not None and rules.has_advice
+        self.weans = method.weans and self._has_advice
+        self._scheduled = method.advises == "on schedule" and self._has_advice
+        self._explores = method.advises == "when exploring"
         self._advising = [True] * n_envs
+
+    def is_like(self, other: "Guide") -> bool:
+        settings = "method", "steering", "schedule", "_has_advice"
+        return all(getattr(self, name) == getattr(other, name) for name in settings)
 
     def begin_episode(self, env_index: int) -> None:
         if self.weans:
             self._advising[env_index] = self.weaning.advise_next()
 
-    def end_episode(self, env_index: int, task: Task) -> None:
+    def end_episode(self, env_index: int, total_reward: float, length: int) -> None:
         if self.weans:
-            self.weaning.observe(self._advising[env_index], task.total_reward, len(task.actions))
+            self.weaning.observe(self._advising[env_index], total_reward, length)
 
     def probability(self, step: int, env_index: int | None = None) -> float:
         """The chance that advice applies: P(t), or 0 in an environment that now plays without it."""
@@ -59,33 +57,18 @@ class Guide:
         return self.schedule.at(step)
 
     def teach_weight(self, step: int) -> float:
-        """How strongly the network is taught the advice, from 0 to 1."""
-        if not self.weans:
+        """The weight of the advice in the method's auxiliary loss, from 0 to 1."""
+        if not (self.method.loss and self._has_advice):
             return 0.0
         return self.weaning.strength * self.schedule.decay ** (step / self.schedule.decay_steps)
 
-    def masks(self, task: Task) -> np.ndarray:
-        """The allowed and the advised actions that the learner is told of."""
-        # A truncated episode may end in a dead end, where no action is left to bootstrap from.
-        told = self.method != "none" and task.decision.allowed_indices
-        return task.decision.masks if told else task.silence.masks
-
-    def choose(self, decision: Decision, preferences: Sequence[float], p: float, exploring: bool) -> int:
+    def choose(self, situation: Situation, preferences: Sequence[float], p: float, exploring: bool) -> int:
         """The action to execute. `exploring` says that the preferences are ε-greedy's random ones."""
-        action = proposed = preferences.index(max(preferences))
-        if self.method != "none":
-            advise = bool(decision.advised_indices) and (
-                exploring if self.method == "explore" else p > 0 and self.random.random() < p
-            )
+        decision, advise = situation.decision, False
+        if decision.advised_indices:
+            advise = exploring if self._explores else p > 0 and self.random.random() < p
             self.advised_steps += advise
-            action = steer(
-                proposed,
-                decision,
-                advise,
-                self.random,
-                None if self.replace else preferences,
-                preferences if self.method == "mask" else None,
-            )
+        proposed, action = self.steering.choose(situation, preferences, advise, self.random)
         if decision.fired:
             self.tally.add(decision, proposed, action)
         return action

@@ -1,14 +1,12 @@
 """How often each rule fired, overrode the agent, and agreed with it."""
 
 from collections import Counter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from kbrl_cli.knowledge.decision import Decision
-
-if TYPE_CHECKING:
-    from kbrl_cli.knowledge.rules import Rules
+from kbrl_cli.knowledge.rules import Rules
 
 _MOST_PENDING = 30_000
 
@@ -18,14 +16,14 @@ class Tally:
 
     STATE = ("totals",)
 
-    def __init__(self, rules: "Rules | None" = None, first_id: int = 0) -> None:
+    def __init__(self, rules: Rules | None = None) -> None:
         self._forbids = [rule.forbids for rule in rules.statements] if rules is not None else []
-        self._first_id = first_id
+        self._first_id = rules.program.world.actions.start if rules is not None else 0
         self._totals = np.zeros((len(self._forbids), 3), np.int64)
         self._pending: list[Any] = []  # decision, proposed, action, decision, ...
 
     def add(self, decision: Decision, proposed: int, action: int) -> None:
-        """A step in which the agent wanted `proposed` and `action` was executed (both indices)."""
+        """One step's `proposed` and executed `action`, both indices."""
         self._pending += decision, proposed, action
         if len(self._pending) > _MOST_PENDING:
             self._settle()

@@ -1,59 +1,71 @@
 """One environment being played, with its rules and the network's view of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from math import isfinite
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from kbrl_cli.envs.catalog import atari_game
+from kbrl_cli.envs.base_layer import base_layer
+from kbrl_cli.envs.catalog import is_atari
 from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.envs.legal_moves import mask_reader
 from kbrl_cli.errors import RunError
 from kbrl_cli.knowledge.decision import Decision
-
-if TYPE_CHECKING:
-    from kbrl_cli.knowledge.rules import Rules
+from kbrl_cli.knowledge.diagnostics import StateError
+from kbrl_cli.knowledge.rules import Rules, state_text
 
 
 class EpisodeResult(NamedTuple):
-    """What a finished episode came to. The return is the environment's own, unscaled."""
+    """What an episode came to. The return is the environment's own, beneath any wrappers."""
 
     total_reward: float
     length: int
     violations: int
     dead_ends: int
     counts: dict[str, int]
+    truncated: bool = False
 
 
 @dataclass(eq=False)
 class Task:
-    """The state of play, for training and evaluation alike. Actions are indices from 0.
+    """Steps an environment together with its rules, in training and evaluation alike. Actions are indices.
 
-    After `reset` or `step`, `raw` is the observation as the rules see it, `obs` as the network
-    does, and `decision` is what the rules say. Unless `enforced`, they are only watched, and a
-    dead end is counted without stopping anything.
+    After `reset` or `step`, `raw` is the observation as the rules see it, and `obs` as the network does.
+    `legal` holds the moves that the environment allows, if `legal_moves` are obeyed, and `decision` is
+    what the rules say of those. Unless `enforced`, the rules are only watched, and a dead end is counted
+    without stopping anything.
     """
 
     env: gym.Env
-    rules: "Rules | None"
+    rules: Rules | None
     encoder: Encoder
     enforced: bool
-    seed: int = 0
+    legal_moves: bool = False
+    seed: int | None = 0
     actions: list[int] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         space = self.env.action_space
         assert isinstance(space, gym.spaces.Discrete)
         self.first_id, self.n_actions = int(space.start), int(space.n)
-        self.is_atari = atari_game(self.env) is not None
-        self.silence = self.decision = Decision.silent(self.n_actions, self.first_id)
+        self.is_atari = is_atari(self.env)
+        self.silence = self.legal = self.decision = Decision.silent(self.n_actions, self.first_id)
+        self._read_mask = mask_reader(self.env) if self.legal_moves else None
+        self._base = base_layer(self.env)
+        self._cut_off = False
 
-    def reset(self, seed: int) -> None:
+    @property
+    def total_reward(self) -> float:
+        return self._wrapped_return if self._base is None else self._base.total_reward
+
+    def reset(self, seed: int | None, options: dict[str, Any] | None = None) -> None:
         """Start the episode that `seed` determines."""
         self.seed, self.actions = seed, []
-        self.total_reward, self.violations, self.dead_ends = 0.0, 0, 0
-        raw, info = self.env.reset(seed=seed)
+        self._wrapped_return, self.violations, self.dead_ends, self._cut_off = 0.0, 0, 0, False
+        raw, info = self.env.reset(seed=seed, **({"options": options} if options else {}))
         if self.rules is not None:
             self.rules.reset(seed)
         self.observe(raw, info, self.enforced)
@@ -65,30 +77,32 @@ class Task:
         reward = float(raw_reward)
         if not isfinite(reward):
             raise RunError(f"the environment gave a reward of {reward}, and rewards must be finite numbers")
-        self.total_reward += reward
+        self._wrapped_return += reward
         self.actions.append(action)
         rules = self.rules
         if rules is not None:
-            self.violations += action_id in self.decision.forbidden
+            self.violations += action_id in self.decision.unsafe
             self.dead_ends += self.decision.dead_end
             if rules.needs_record:
                 rules.record(action_id, reward, terminated, truncated, raw, info)
-            if terminated:  # nothing follows, so the rules need make no sense of this state
-                self.raw, self.info, self.decision = raw, info, self.silence
-                self.obs = self.encoder.encode(raw, rules.memory)
-                return reward, terminated, truncated
-        self.observe(raw, info, self.enforced and not truncated)
+        if terminated:  # nothing follows, so neither the rules nor the mask need make sense of this state
+            self.raw, self.info, self.legal, self.decision = raw, info, self.silence, self.silence
+            self.obs = self.encoder.encode(raw, rules.memory if rules else None)
+        else:
+            self._cut_off = bool(truncated)
+            self.observe(raw, info, self.enforced and not truncated)
         return reward, terminated, truncated
 
     def episode(self) -> EpisodeResult:
         counts = dict(self.rules.counts) if self.rules is not None else {}
-        return EpisodeResult(self.total_reward, len(self.actions), self.violations, self.dead_ends, counts)
+        figures = self.total_reward, len(self.actions), self.violations, self.dead_ends
+        return EpisodeResult(*figures, counts, self._cut_off)
 
     def replay(self, seed: int, actions: list[int], obs: np.ndarray) -> bool:
         """Return to the middle of an episode; say whether that led to `obs` again."""
         self.reset(seed)
         for action in actions:
-            if self.enforced and action not in self.decision.allowed_indices:
+            if action not in (self.decision if self.enforced else self.legal).allowed_indices:
                 return False
             _, terminated, truncated = self.step(action)
             if terminated or truncated:
@@ -97,9 +111,21 @@ class Task:
 
     def observe(self, raw: Any, info: dict[str, Any], must_act: bool) -> None:
         """Take in a new state. If the agent `must_act` in it, a dead end is an error."""
-        self.raw, self.info, rules = raw, info, self.rules
+        self.raw, self.info, rules, legal = raw, info, self.rules, None
+        if self._read_mask is not None:
+            self.legal = self._legal_moves(self._read_mask, raw)
+            legal = self.legal.allowed
         if rules is None:
-            self.obs = self.encoder.encode(raw)
-            return
-        self.decision = rules.decide(raw, info, must_act)
-        self.obs = self.encoder.encode(raw, rules.memory)
+            self.decision, self.obs = self.legal, self.encoder.encode(raw)
+        else:
+            self.decision = rules.decide(raw, info, must_act, legal)
+            self.obs = self.encoder.encode(raw, rules.memory)
+
+    def _legal_moves(self, read_mask: Callable[[Any], np.ndarray], raw: Any) -> Decision:
+        ids = frozenset((np.flatnonzero(read_mask(raw)) + self.first_id).tolist())
+        if not (ids or self._cut_off):
+            raise StateError(
+                f"the environment's action mask allows no action in the state {state_text(raw)}, "
+                "though the episode goes on"
+            )
+        return self.silence.within(ids) if ids else self.silence

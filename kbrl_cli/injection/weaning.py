@@ -1,4 +1,4 @@
-"""Withdrawing advice once it stops paying, judged on training episodes alone."""
+"""Withdrawing advice once it stops paying, decided on training episodes alone."""
 
 from collections import deque
 from statistics import fmean
@@ -8,9 +8,9 @@ FIRST_VERDICT = 2  # episodes of each kind that are needed before any comparison
 RANDOM_EPISODES = 3  # the agent's first episodes, which stand for a random policy's
 CAUGHT_UP = 0.8  # the share of the advice's lead that the agent must make up to be on its own
 PATIENCE = 10_000  # steps of advice that halve its strength, unless they set the agent a record
-FAINT = 0.1  # weaker advice is withdrawn, since even a faint lesson holds a network to the rules
-# With pictures a network copies advice long before rewards alone could keep it at that level.
-PICTURE_STEPS = 100_000
+FAINT = 0.1  # weaker advice is withdrawn, since even a faint auxiliary loss holds a network to the rules
+# With images a network copies advice long before rewards alone could keep it at that level.
+IMAGE_STEPS = 100_000
 WEAK = 0.25  # advice is weak if it gets less than this share of the way to the environment's threshold
 
 

@@ -116,8 +116,7 @@ def test_compiled_dqn_equals_eager_and_outlives_the_faults_of_its_cache(trained,
 def test_with_no_compiler_a_run_says_so_and_is_the_eager_one(run, doors, monkeypatch, caplog, algo, view):
     monkeypatch.setenv("CXX", "no-such-compiler")
     runs = [
-        run(algo, compile=proposed, steps=48, env_kwargs={"view": view}, **doors())
-        for proposed in (True, False)
+        run(algo, compile=wanted, steps=48, env_kwargs={"view": view}, **doors()) for wanted in (True, False)
     ]
     assert [record.message for record in caplog.records if record.name == "kbrl"] == [NO_COMPILER]
     assert not runs[0]["compiled"]

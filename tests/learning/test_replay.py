@@ -8,7 +8,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kbrl_cli.algos.replay import Replay
-from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.off_policy import gather
 from kbrl_cli.state import restore, snapshot
 
@@ -45,7 +44,7 @@ class Naive:
 
 
 def sampled(replay, picks):
-    return gather(torch.ones(len(Rate)), torch.tensor(picks), *map(torch.from_numpy, replay.tables))
+    return gather(torch.tensor(picks), *map(torch.from_numpy, replay.tables))
 
 
 @settings(derandomize=True, max_examples=120, deadline=None)

@@ -6,8 +6,10 @@ import pytest
 import torch
 
 from kbrl_cli.errors import UserError
-from kbrl_cli.injection.behaviour import behaviour, shielded
+from kbrl_cli.injection.behaviour import behaviour
 from kbrl_cli.injection.guide import Guide
+from kbrl_cli.injection.methods import METHODS
+from kbrl_cli.injection.sb3.wrapper import Decisions
 from kbrl_cli.injection.schedule import Schedule
 from kbrl_cli.injection.tally import Tally
 from kbrl_cli.knowledge.decision import Decision
@@ -17,11 +19,9 @@ POLICY = [0.1, 0.3, 0.1, 0.5]
 
 
 def probabilities(decision, p, method, replace=False, logits=None):
-    allowed, advised = torch.tensor(decision.masks)[:, None]
+    steering = METHODS[method].steering("replace" if replace else "mask")
     logits = torch.tensor([POLICY]).log() if logits is None else logits
-    return behaviour(shielded(logits, allowed, replace), advised, torch.tensor([p]), method == "mask")[
-        0
-    ].exp()
+    return behaviour(steering, logits, torch.tensor(decision.masks)[None], torch.tensor([p]))[1][0].exp()
 
 
 def decide(advice=(), forbidden=()):
@@ -51,9 +51,12 @@ def test_behaviour_probabilities_are_the_worked_out_ones(decision, p, method, re
 )
 @pytest.mark.parametrize("decision", [decide([0, 1], [3]), decide([0, 3]), decide([], [1])])
 def test_behaviour_probabilities_are_the_frequencies_of_executed_actions(method, replace, decision):
-    guide, draws = Guide(method, replace=replace, seed=0), 20_000
-    wishes = np.log(POLICY) + np.random.default_rng(0).gumbel(size=(draws, 4))
-    actions = [guide.choose(decision, preferences, 0.8, False) for preferences in wishes.tolist()]
+    guide, draws = Guide(METHODS[method], "replace" if replace else "mask", seed=0), 20_000
+    sampled = np.log(POLICY) + np.random.default_rng(0).gumbel(size=(draws, 4))
+    actions = [
+        guide.choose(Decisions(decide(), decision), preferences, 0.8, False)
+        for preferences in sampled.tolist()
+    ]
     # Three and a half standard errors; the two methods differ by up to 0.1.
     np.testing.assert_allclose(
         np.bincount(actions, minlength=4) / draws, probabilities(decision, 0.8, method, replace), atol=0.0125
@@ -76,7 +79,7 @@ def test_the_pairing_whose_probabilities_we_lack_is_refused(options, doors):
 
 
 def test_explore_advises_exactly_the_exploring_steps():
-    guide, decision = Guide("explore", seed=0), decide([1], [3])
+    guide, decision = Guide(METHODS["explore"], seed=0), Decisions(decide(), decide([1], [3]))
     assert guide.choose(decision, POLICY[::-1], 0.0, exploring=True) == 1
     assert guide.choose(decision, POLICY[::-1], 1.0, exploring=False) == 0
 
@@ -110,7 +113,7 @@ def test_the_tally_of_each_kind_of_rule(make, doors, tiny_envs, rules, python, w
     functions = {"advisor": f"{tiny_envs}:good_door", "allowed": f"{tiny_envs}:open_doors"} if python else {}
     start = 0 if python else 5
     task = make(env_kwargs={"start": start}, **doors(rules, start), **functions).tasks[0]
-    tally, decision = Tally(task.rules, start), task.rules.decide(np.zeros(2), {"closed": 3, "good": 1})
+    tally, decision = Tally(task.rules), task.rules.decide(np.zeros(2), {"closed": 3, "good": 1})
     for proposed, action, times in STEPS:
         for _ in range(times):
             tally.add(decision, proposed, action)

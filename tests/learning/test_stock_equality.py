@@ -81,12 +81,12 @@ def test_replaying_learners_update_as_stock(make, algo, view, settings):
 
 
 def fill(stock, rounds, following):
-    """What stock's `collect_rollouts` does with these steps, given as a list of env_indices for each round."""
+    """What stock's `collect_rollouts` does with these steps, given as a list for each round."""
     buffer, policy, starts = stock.rollout_buffer, stock.policy, np.zeros(stock.n_envs)
     buffer.reset()
     with torch.no_grad():
-        for env_indices in rounds:
-            column = {key: np.array([vars(s)[key] for s in env_indices]) for key in vars(env_indices[0])}
+        for steps in rounds:
+            column = {key: np.array([vars(s)[key] for s in steps]) for key in vars(steps[0])}
             actions = torch.tensor(column["action"])
             values, log_probabilities, _ = policy.evaluate_actions(torch.tensor(column["obs"]), actions)
             rest = stock.gamma * policy.predict_values(torch.tensor(column["after"])).flatten().numpy()
@@ -127,7 +127,7 @@ def test_on_policy_learners_update_as_stock(make, monkeypatch, algo, settings):
         monkeypatch.setattr(np.random, "permutation", lambda _: orders.pop(0))
     for _ in range(3):
         rounds = [[step(ours) for _ in range(n_envs)] for _ in range(n_steps)]
-        assert {s.truncated for env_indices in rounds for s in env_indices if s.done} == {False, True}
+        assert {s.truncated for steps in rounds for s in steps if s.done} == {False, True}
         fill(stock, rounds, np.array([task.obs for task in ours.tasks]))
         stock._update_current_progress_remaining(ours.num_timesteps, 200)
         stock.train()

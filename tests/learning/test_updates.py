@@ -12,8 +12,8 @@ from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY
 from kbrl_cli.algos.networks import ActorCritic
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column
-from kbrl_cli.algos.updates.teaching import shield_lesson, silence_lesson
 from kbrl_cli.errors import UserError
+from kbrl_cli.injection.losses import ADVICE_WEIGHT, Prediction, shield_loss, silence_loss
 
 REPLAYING = [algo for algo in ALGOS if algo not in ON_POLICY]
 NO_UPDATES = {"train_freq": 1000}
@@ -209,8 +209,8 @@ def test_an_update_leaves_the_policy_its_own_parameters(make, view):
 @pytest.mark.filterwarnings("ignore:You are trying to run PPO on the GPU")
 def test_an_update_keeps_to_the_device_of_the_weights(make, options, algo, view):
     """PyTorch's `meta` device has no data, but refuses to mix with the CPU as a GPU does."""
-    tasks = make(algo, env_kwargs={"view": view}).tasks
-    learner = build_learner(algo, options(algo)["hyperparams"], tasks, "meta", compile=True)
+    envs = [task.env for task in make(algo, env_kwargs={"view": view}).tasks]
+    learner = build_learner(algo, options(algo)["hyperparams"], envs, device="meta", compile=True)
     learner.prepare(100)
     learner.optimiser.step(1e-3)
     assert learner.optimiser.report.is_meta and not learner.optimiser.compiled
@@ -218,9 +218,9 @@ def test_an_update_keeps_to_the_device_of_the_weights(make, options, algo, view)
 
 
 @pytest.mark.parametrize("are_values", [False, True])
-def test_a_shields_lesson_spares_allowed_values_and_does_not_sink_a_policys_logits(are_values):
-    outputs, rates = torch.tensor([[3.0, 1, 2]]).log().requires_grad_(), torch.ones(len(Rate))
-    shield_lesson(outputs, torch.tensor([[[1.0, 1, 0], [0, 0, 0]]]), rates, are_values).backward()
+def test_the_shields_loss_spares_allowed_values_and_does_not_sink_a_policys_logits(are_values):
+    outputs, allowed = torch.tensor([[3.0, 1, 2]]).log().requires_grad_(), torch.tensor([[1.0, 1, 0]])
+    shield_loss(Prediction(outputs, allowed, 0 * allowed, torch.ones(()), are_values=are_values)).backward()
     # The forbidden action has a third of the policy, and the allowed ones must keep their odds.
     wanted = [0, 0, 1 / 3] if are_values else [-1 / 6, -1 / 6, 1 / 3]
     assert outputs.grad[0].tolist() == pytest.approx(wanted)
@@ -239,9 +239,9 @@ def test_silence_gives_actions_that_are_never_advised_their_even_share(allowed, 
     """The first state advises action 0, and the second is silent."""
     logits = torch.tensor([[0.98, 0.01, 0.01], policy]).log().requires_grad_()
     masks = torch.tensor([[[1.0, 1, 1], [1, 0, 0]], [allowed, [0, 0, 0]]])
-    lesson = silence_lesson(logits, masks, torch.ones(len(Rate)))
-    lesson.backward()
-    assert 2 * lesson.item() == pytest.approx(wanted, abs=1e-6)
+    loss = silence_loss(Prediction(logits, *masks.unbind(1), torch.tensor(1 / ADVICE_WEIGHT)))
+    loss.backward()
+    assert 2 * loss.item() == pytest.approx(wanted, abs=1e-6)
     assert not logits.grad[0].any() and logits.grad.isfinite().all()
 
 

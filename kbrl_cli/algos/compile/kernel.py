@@ -1,7 +1,6 @@
 """Compiling an update function once, and keeping the result on disk."""
 
 import hashlib
-import inspect
 import logging
 import os
 import platform
@@ -12,16 +11,16 @@ import zipfile
 import zlib
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
-from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import torch
 from filelock import FileLock
 from torch import Tensor
 
 from kbrl_cli.algos.compile import layouts
-from kbrl_cli.injection import behaviour
+from kbrl_cli.algos.compile.identity import trace_description, versions
 
 log = logging.getLogger("kbrl")
 
@@ -37,6 +36,9 @@ _OPTIONS = {
     "aot_inductor.precompile_headers": False,
 }
 
+# What is raised once PyTorch has moved or changed one of the internals that are used here.
+_MOVED = (AttributeError, ImportError, TypeError)
+
 _loaded: dict[str, Runner] = {}
 
 
@@ -46,9 +48,19 @@ def eager(update: Update) -> Runner:
 
 def recorded(update: Update, tensors: Sequence[Tensor], tables: Collection[int]) -> Runner:
     """The very operations of `update`, replayed by TorchScript's interpreter, which needs no compiler."""
+    try:
+        return _scripted(_trace(update, tensors, tables), _blanks(tensors, tables))
+    except _MOVED:
+        return eager(update)
+
+
+def _trace(update: Update, tensors: Sequence[Tensor], tables: Collection[int], **options: Any) -> Any:
     from torch.fx.experimental.proxy_tensor import make_fx
 
-    graph = make_fx(update)(*_blanks(tensors, tables))
+    return make_fx(update, **options)(*_blanks(tensors, tables))
+
+
+def _scripted(graph: torch.fx.GraphModule, examples: tuple[Tensor, ...]) -> Runner:
     graph.graph.eliminate_dead_code()
     graph.recompile()
 
@@ -58,26 +70,40 @@ def recorded(update: Update, tensors: Sequence[Tensor], tables: Collection[int])
 
     try:
         with warnings.catch_warnings(action="ignore"):  # that TorchScript gets no new features
-            script = torch.jit.trace(replay, _blanks(tensors, tables), check_trace=False)
+            script = torch.jit.trace(replay, examples, check_trace=False)
     except RuntimeError:  # It cannot trace a convolution's gradient, beside which Python costs little.
         script = replay
 
+    optimised = torch.jit.optimized_execution
+
     def run(tensors: list[Tensor]) -> None:
         # Its optimiser would fuse operations, with a compiler of its own and other rounding.
-        with torch.inference_mode(), torch.jit.optimized_execution(False):
+        with torch.inference_mode(), optimised(False):
             script(*tensors)
 
     return run
 
 
-def compiled(update: Update, tensors: Sequence[Tensor], tables: Collection[int], name: str) -> Runner | None:
+def compiled(
+    update: Update, tensors: Sequence[Tensor], tables: Collection[int], name: str | None
+) -> Runner | None:
     """`update` as native code, or None, after a notice, where it cannot be built.
 
     `update` changes its tensors in place. Those at the positions `tables` may have any number of
-    rows. `name` must say all that determines the function, apart from our code and the shapes.
+    rows. `name` must say all that determines the function, apart from our code and the shapes; with
+    no name, the function is traced to find that out.
     """
+    try:
+        return _native(update, tensors, tables, name or trace_description(_trace(update, tensors, tables)))
+    except (RuntimeError, OSError, *_MOVED) as error:
+        cause = str(error).strip().partition("\n")[0]
+        log.warning("The update could not be compiled (%s), so it runs uncompiled, which is slower.", cause)
+        return None
+
+
+def _native(update: Update, tensors: Sequence[Tensor], tables: Collection[int], name: str) -> Runner | None:
     shapes = [(t.dtype, t.shape[1:] if i in tables else t.shape) for i, t in enumerate(tensors)]
-    identity = f"{_platform()} {name} {shapes} {torch.get_num_threads()}"
+    identity = f"{versions()} {name} {shapes} {torch.get_num_threads()}"
     key = hashlib.sha256(identity.encode()).hexdigest()[:24]
     if key in _loaded:
         return _loaded[key]
@@ -87,18 +113,13 @@ def compiled(update: Update, tensors: Sequence[Tensor], tables: Collection[int],
     if not shutil.which(os.environ.get("CXX", "clang++" if platform.system() == "Darwin" else "g++")):
         log.warning("No C++ compiler was found, so the update runs uncompiled, which is slower.")
         return None
-    try:
-        with _writable(package.parent) as folder, FileLock(folder / f"{key}.lock"):
-            package = folder / package.name
-            if runner := _cached(package):  # another process built it while we waited
-                return runner
-            log.info("Compiling the update for this network. This is done once.")
-            _build(package, update, tensors, tables)
-            return _load(package)
-    except (RuntimeError, OSError) as error:
-        cause = str(error).strip().partition("\n")[0]
-        log.warning("The update could not be compiled (%s), so it runs uncompiled, which is slower.", cause)
-        return None
+    with _writable(package.parent) as folder, FileLock(folder / f"{key}.lock"):
+        package = folder / package.name
+        if runner := _cached(package):  # another process built it while we waited
+            return runner
+        log.info("Compiling the update for this network. This is done once.")
+        _build(package, update, tensors, tables)
+        return _load(package)
 
 
 def _cached(package: Path) -> Runner | None:
@@ -111,8 +132,10 @@ def _cached(package: Path) -> Runner | None:
 
 
 def _load(package: Path) -> Runner:
-    # torch._inductor's own loader wraps this one, and takes a second longer to import.
-    loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
+    # The loader unpacks into TMPDIR, and tidies up only if the process ends normally. It needs no file later.
+    with tempfile.TemporaryDirectory() as scratch, patch.dict(os.environ, TMPDIR=scratch):
+        # torch._inductor's own loader wraps this one, and takes a second longer to import.
+        loader = torch._C._aoti.AOTIModelPackageLoader(str(package), "model", True, 1, -1)
     return _loaded.setdefault(package.stem, loader.run)
 
 
@@ -135,14 +158,13 @@ def _scratch() -> Iterator[Path]:
 
 def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Collection[int]) -> None:
     from torch._inductor import aoti_compile_and_package
-    from torch.fx.experimental.proxy_tensor import make_fx
 
     examples = _blanks(tensors, tables)
     rows = tuple({0: torch.export.Dim.DYNAMIC} if i in tables else None for i in range(len(examples)))
     with warnings.catch_warnings(), tempfile.TemporaryDirectory(dir=package.parent) as scratch:
         warnings.simplefilter("ignore")  # PyTorch's notices about its own internals
         # Export cannot see through torch.func.grad, but takes the graph that make_fx records.
-        graph = make_fx(update, decomposition_table=layouts.REWRITES)(*examples)
+        graph = _trace(update, tensors, tables, decomposition_table=layouts.REWRITES)
         program = torch.export.export(_Traced(graph), (examples,), dynamic_shapes=(rows,))
         built = str(Path(scratch, package.name))
         aoti_compile_and_package(program, package_path=built, inductor_configs=dict(_OPTIONS))
@@ -170,14 +192,3 @@ class _Traced(torch.nn.Module):
 def _cache_folder() -> Path:
     base = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
     return Path(os.environ.get("KBRL_CACHE_DIR") or base / "kbrl")
-
-
-@cache
-def _platform() -> str:
-    """Our formulas, torch and the processor: native code is built for this one's instructions."""
-    algos = Path(__file__).parents[1]
-    formulas = [algos / "networks.py", algos / "convolution.py", Path(inspect.getfile(behaviour))]
-    formulas += sorted([*algos.glob("compile/*.py"), *algos.glob("updates/*.py")])
-    code = hashlib.sha256(b"".join(path.read_bytes() for path in formulas)).hexdigest()
-    features = sorted(torch.cpu.get_capabilities().items())
-    return f"{code} {torch.__version__} {platform.system()} {features}"

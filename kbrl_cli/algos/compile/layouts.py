@@ -55,7 +55,7 @@ def _summed_product(left: Tensor, right: Tensor) -> Tensor:
     return (left.unsqueeze(2) * right.unsqueeze(0)).sum(1)
 
 
-def _pictures_channels_last(source: Tensor, memory_format: torch.memory_format | None = None) -> Any:
+def _images_channels_last(source: Tensor, memory_format: torch.memory_format | None = None) -> Any:
     """Gathering frames, interleaving them and converting them are each quick, but not in one loop."""
     if memory_format != torch.channels_last or source.dtype != torch.uint8:
         return NotImplemented
@@ -73,5 +73,5 @@ def _stored(tensor: Tensor) -> Tensor:
 REWRITES: dict[Any, Callable[..., Any]] = {
     torch.ops.aten.mm.default: _mm,
     torch.ops.aten.addmm.default: _addmm,
-    torch.ops.aten.clone.default: _pictures_channels_last,
+    torch.ops.aten.clone.default: _images_channels_last,
 }

@@ -18,19 +18,18 @@ class Rate(IntEnum):
     SECOND_DECAY = 3
     EPSILON = 4
     MAX_GRAD_NORM = 5
-    REINFORCE = 6  # 0 when only the rules are taught
-    TEACH = 7
-    TEACH_SHIELD = 8
-    REWARD_SCALE = 9
-    ENTROPY = 10  # its weight in A2C and PPO; its target, as a share of the most, in SAC
-    VALUE = 11
-    CLIP = 12
-    CLIP_VALUE = 13
-    TEACH_MARGIN = 14  # the difference in value that is taught as one logit
+    REINFORCE = 6  # 0 when only the auxiliary loss counts
+    TEACH = 7  # the advice's weight in the auxiliary loss
+    REWARD_SCALE = 8
+    ENTROPY = 9  # its weight in A2C and PPO; its target, as a share of the most, in SAC
+    VALUE = 10
+    CLIP = 11
+    CLIP_VALUE = 12
+    TEACH_MARGIN = 13  # the difference in value that is taught as one logit
 
 
 class Objective(Protocol):
-    """A family's loss. Its repr names all that it depends on besides its arguments."""
+    """A family's loss. It is a dataclass, whose fields are all that it depends on besides its arguments."""
 
     @property
     def statistics(self) -> tuple[str, ...]:

@@ -8,11 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from kbrl_cli.algos.updates.descent import Rate, call, chosen
-from kbrl_cli.algos.updates.teaching import advice_lesson, shield_lesson, silence_lesson
-from kbrl_cli.injection.behaviour import masked, restricted
-
-# With pictures the advice must also shape the convolutions, against the noise of the TD errors.
-PICTURE_WEIGHT = 12
+from kbrl_cli.injection.behaviour import masked_values, restricted, target_mask
+from kbrl_cli.injection.losses import AuxiliaryLoss, Prediction
+from kbrl_cli.injection.steering import Steering
 
 
 class Batch(NamedTuple):
@@ -26,7 +24,6 @@ class Batch(NamedTuple):
 
 
 def gather(
-    rates: Tensor,
     picks: Tensor,
     links: Tensor,
     payoffs: Tensor,
@@ -41,65 +38,86 @@ def gather(
     if obs.dim() == 4:
         obs, next_obs = (o.contiguous(memory_format=torch.channels_last) for o in (obs, next_obs))
     parts = obs, masks[rows], actions, returns, discounts, next_obs, masks[next_rows][:, 0]
-    batch = Batch(*(part.to(rates.device) for part in parts))  # the tables stay in main memory
-    return batch._replace(returns=batch.returns * rates[Rate.REWARD_SCALE])
-
-
-def _with_teaching(loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, rates: Tensor) -> Tensor:
-    """Add the rules to a TD loss. Values count as logits in units of a margin that follows the
-    rewards' scale, and the lesson pulls at least as hard as the TD errors do.
-
-    The margin must not follow those errors too: it adds to them, and the values would run away.
-    """
-    margin = rates[Rate.TEACH_MARGIN]
-    slope = loss.detach() / (errors.detach().square().mean().sqrt() + 1e-8)
-    logits = values / margin
-    advice = advice_lesson(logits, batch.masks, rates)
-    if batch.obs.dim() == 4:
-        advice = PICTURE_WEIGHT * (advice + silence_lesson(logits, batch.masks, rates))
-    lesson = advice + shield_lesson(logits, batch.masks, rates, True)
-    return rates[Rate.REINFORCE] * loss + (slope + margin.clamp(max=1)) * margin * lesson
+    return Batch(*parts)
 
 
 @dataclass(frozen=True)
-class QLoss:
-    """DQN (Mnih et al. 2015) and, if `double`, Double DQN (van Hasselt et al. 2016)."""
+class ReplayLoss:
+    """The inputs are the target network's weights, a `VecNormalize`'s statistics if `normalised`, and those
+    of `gather`. The statistics' rows are the mean, the factor, and the limits of inputs and returns.
+    """
 
     network: nn.Module
-    mask_target: bool
-    teaches: bool
+    steering: Steering
+    auxiliary: AuxiliaryLoss | None
+    normalised: bool
+
+    def _batch(self, rates: Tensor, inputs: tuple[Tensor, ...]) -> Batch:
+        # The tables stay in main memory.
+        batch = Batch(*(part.to(rates.device) for part in gather(*inputs[1 + self.normalised :])))
+        returns = batch.returns * rates[Rate.REWARD_SCALE]
+        if self.normalised:
+            mean, factor, limit, return_limit = inputs[1].to(rates.device)
+            obs, next_obs = (((o - mean) * factor).clamp(-limit, limit) for o in (batch.obs, batch.next_obs))
+            batch = batch._replace(obs=obs, next_obs=next_obs)
+            returns = returns.clamp(-return_limit.amax(), return_limit.amax())
+        return batch._replace(returns=returns, next_allowed=target_mask(self.steering, batch.next_allowed))
+
+    def _with_auxiliary(
+        self, loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, rates: Tensor
+    ) -> Tensor:
+        """Add the method's loss to a TD loss. Values count as logits in units of a margin that follows the
+        rewards' scale, and the auxiliary loss pulls at least as hard as the TD errors do.
+
+        The margin must not follow those errors too: it adds to them, and the values would run away.
+        """
+        if self.auxiliary is None:
+            return loss
+        margin, images = rates[Rate.TEACH_MARGIN], batch.obs.dim() == 4
+        slope = loss.detach() / (errors.detach().square().mean().sqrt() + 1e-8)
+        prediction = Prediction(
+            values / margin,
+            batch.masks[:, 0],
+            batch.masks[:, 1],
+            rates[Rate.TEACH],
+            are_values=True,
+            from_images=images,
+        )
+        scale = (slope + margin.clamp(max=1)) * margin
+        return rates[Rate.REINFORCE] * loss + scale * self.auxiliary(prediction)
+
+
+@dataclass(frozen=True)
+class QLoss(ReplayLoss):
+    """DQN (Mnih et al. 2015) and, if `double`, Double DQN (van Hasselt et al. 2016)."""
+
     double: bool
     squared: bool
     statistics: ClassVar = ("train/loss",)
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        target_weights, batch = inputs[0], gather(rates, *inputs[1:])
+        target_weights, batch = inputs[0], self._batch(rates, inputs)
         next_values = call(self.network, target_weights, batch.next_obs)
         ranking = call(self.network, weights.detach(), batch.next_obs) if self.double else next_values
-        ranking = masked(ranking, batch.next_allowed) if self.mask_target else ranking
+        ranking = masked_values(ranking, batch.next_allowed)
         next_value = chosen(next_values, ranking.argmax(-1)) if self.double else ranking.amax(-1)
 
         values = call(self.network, weights, batch.obs)
         errors = chosen(values, batch.actions) - (batch.returns + batch.discounts * next_value)
         loss = (errors.square() if self.squared else _huber(errors)).mean()
-        total = _with_teaching(loss, errors, values, batch, rates) if self.teaches else loss
-        return total, loss.detach().reshape(1)
+        return self._with_auxiliary(loss, errors, values, batch, rates), loss.detach().reshape(1)
 
 
 @dataclass(frozen=True)
-class QuantileLoss:
+class QuantileLoss(ReplayLoss):
     """QR-DQN (Dabney et al. 2018). The network gives (batch, quantiles, actions)."""
 
-    network: nn.Module
-    mask_target: bool
-    teaches: bool
     statistics: ClassVar = ("train/loss",)
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        target_weights, batch = inputs[0], gather(rates, *inputs[1:])
+        target_weights, batch = inputs[0], self._batch(rates, inputs)
         next_quantiles = call(self.network, target_weights, batch.next_obs)
-        ranking = next_quantiles.mean(1)
-        ranking = masked(ranking, batch.next_allowed) if self.mask_target else ranking
+        ranking = masked_values(next_quantiles.mean(1), batch.next_allowed)
         following = chosen(next_quantiles, ranking.argmax(-1))
         targets = batch.returns.unsqueeze(1) + batch.discounts.unsqueeze(1) * following
 
@@ -110,25 +128,19 @@ class QuantileLoss:
         pairs = targets.unsqueeze(1) - current.unsqueeze(2)
         loss = (torch.where(pairs < 0, 1 - levels, levels) * _huber(pairs)).sum(1).mean()
         errors = (targets - current).mean(1)
-        total = _with_teaching(loss, errors, quantiles.mean(1), batch, rates) if self.teaches else loss
-        return total, loss.detach().reshape(1)
+        return self._with_auxiliary(loss, errors, quantiles.mean(1), batch, rates), loss.detach().reshape(1)
 
 
 @dataclass(frozen=True)
-class SoftLoss:
+class SoftLoss(ReplayLoss):
     """Discrete SAC (Christodoulou 2019): critics, actor and temperature in one sum, as no term
     has a gradient for another's weights. The network gives (logits, Q₁, Q₂, log α)."""
 
-    network: nn.Module
-    mask_target: bool
-    teaches: bool
     statistics: ClassVar = ("train/critic_loss", "train/actor_loss", "train/ent_coef")
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        target_weights, batch = inputs[0], gather(rates, *inputs[1:])
-        allowed, next_allowed = batch.masks[:, 0], batch.next_allowed
-        if not self.mask_target:
-            allowed = next_allowed = torch.ones_like(allowed)
+        target_weights, batch = inputs[0], self._batch(rates, inputs)
+        allowed, next_allowed = target_mask(self.steering, batch.masks[:, 0]), batch.next_allowed
         logits, first, second, log_alpha = call(self.network, weights, batch.obs)
         alpha = log_alpha.detach().exp()
 
@@ -146,14 +158,14 @@ class SoftLoss:
         surplus = -(policy * log_policy).sum(-1).detach() - rates[Rate.ENTROPY] * allowed.sum(-1).log()
         loss = critic_loss + actor_loss + (log_alpha * surplus).mean()
         statistics = torch.stack([critic_loss, actor_loss, alpha.sum()]).detach()
-        if not self.teaches:
+        if self.auxiliary is None:
             return loss, statistics
 
         pull = errors.detach().abs().mean() + alpha.sum() + rates[Rate.TEACH_MARGIN]
-        lesson = pull * (
-            advice_lesson(logits, batch.masks, rates) + shield_lesson(logits, batch.masks, rates)
+        auxiliary = self.auxiliary(
+            Prediction(logits, batch.masks[:, 0], batch.masks[:, 1], rates[Rate.TEACH])
         )
-        return rates[Rate.REINFORCE] * loss + lesson, statistics
+        return rates[Rate.REINFORCE] * loss + pull * auxiliary, statistics
 
 
 def _huber(errors: Tensor) -> Tensor:

@@ -8,8 +8,9 @@ import torch
 from torch import Tensor, nn
 
 from kbrl_cli.algos.updates.descent import Rate, call, chosen
-from kbrl_cli.algos.updates.teaching import advice_lesson, shield_lesson
-from kbrl_cli.injection.behaviour import behaviour, shielded
+from kbrl_cli.injection.behaviour import behaviour
+from kbrl_cli.injection.losses import AuxiliaryLoss, Prediction
+from kbrl_cli.injection.steering import Steering
 
 # Advice is taught as a lead of about this many logits for each rival action, up to 1. A small lead settles
 # the greedy choice and leaves the policy free to explore, but among many rivals it is lost in the noise.
@@ -36,9 +37,8 @@ class PolicyLoss:
     network: nn.Module
     clipped: bool
     normalize_advantage: bool
-    replace: bool
-    mask_advice: bool
-    teaches: bool
+    steering: Steering
+    auxiliary: AuxiliaryLoss | None
     statistics: ClassVar = (
         "train/policy_gradient_loss",
         "train/value_loss",
@@ -49,8 +49,7 @@ class PolicyLoss:
 
     def log_probabilities(self, logits: Tensor, masks: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:
         """log π of every action, and the log-probability that the executed one really had."""
-        log_policy = shielded(logits, masks[:, 0], self.replace)
-        acting = behaviour(log_policy, masks[:, 1], steps[:, Column.ADVICE_PROBABILITY], self.mask_advice)
+        log_policy, acting = behaviour(self.steering, logits, masks, steps[:, Column.ADVICE_PROBABILITY])
         return log_policy, chosen(acting, steps[:, Column.ACTION])
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
@@ -85,9 +84,9 @@ class PolicyLoss:
         entropy_loss = mean((log_policy.exp() * log_policy).sum(-1))
         loss = policy_loss + rates[Rate.ENTROPY] * entropy_loss + rates[Rate.VALUE] * value_loss
         statistics = torch.stack([policy_loss, value_loss, entropy_loss, *drift]).detach()
-        if not self.teaches:
+        if self.auxiliary is None:
             return loss, statistics
 
         margin = min(1.0, LEAD * max(1, logits.shape[1] - 1))
-        lessons = margin * advice_lesson(logits / margin, masks, rates) + shield_lesson(logits, masks, rates)
-        return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * lessons, statistics
+        prediction = Prediction(logits, masks[:, 0], masks[:, 1], rates[Rate.TEACH], mean, margin)
+        return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * self.auxiliary(prediction), statistics

@@ -1,132 +1,105 @@
-"""The policy-distribution mask callback for stock SB3 learners, and how to run what it trained."""
+"""The policy-distribution mask callback, which makes a learner choose and learn by a method."""
 
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
-import torch
-from sb3_contrib import QRDQN, MaskablePPO
-from stable_baselines3 import A2C, DQN, PPO
-from stable_baselines3.common import buffers
-from stable_baselines3.common.base_class import BaseAlgorithm
+from sb3_contrib import MaskablePPO
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
-from kbrl_cli.errors import UserError, unknown
-from kbrl_cli.injection.behaviour import masked
-from kbrl_cli.injection.sb3.hooks import Hooks, PolicyHooks, QHooks, action_scores
+from kbrl_cli.errors import UserError
+from kbrl_cli.injection.guide import Guide
+from kbrl_cli.injection.methods import method_named
+from kbrl_cli.injection.sb3.hooks import Hooks, QHooks, hooks_for
+from kbrl_cli.injection.sb3.wrapper import check_executed
+from kbrl_cli.injection.weaning import IMAGE_STEPS, Weaning
 
-_METHODS = ("mask", "override", "explore")
-# By the update, so that a subclass is served as long as it leaves that alone.
-_HOOKS: dict[Any, type[Hooks]] = {
-    DQN.train: QHooks,
-    QRDQN.train: QHooks,
-    PPO.train: PolicyHooks,
-    A2C.train: PolicyHooks,
-}
-_BUFFERS = (
-    buffers.ReplayBuffer,
-    buffers.DictReplayBuffer,
-    buffers.NStepReplayBuffer,
-    buffers.RolloutBuffer,
-    buffers.DictRolloutBuffer,
-)
 _WRAP = "wrap each environment in KnowledgeOverride(env, rules), which holds the rules and their schedule"
 
 
 class KnowledgeMaskCallback(BaseCallback):
-    """Makes a stock DQN, QR-DQN, PPO or A2C choose within the rules, and learn from what it really did.
+    """Makes a learner choose within the rules by `method`, and learn from what it really did.
 
-    The rules and the schedule are those of the `KnowledgeOverride` around each environment. The shield
-    always masks. Advice masks too, or with `method="override"` replaces the agent's choice, or with
-    `method="explore"` replaces ε-greedy's random draw.
+    The rules and the schedule are those of the `KnowledgeOverride` around each environment. kbrl's own
+    learners are handed the method, and run it in their compiled update. A stock one is hooked.
     """
 
-    def __init__(self, method: str = "mask") -> None:
+    def __init__(self, method: str = "mask", shield_mode: str = "mask") -> None:
         super().__init__()
-        if method not in _METHODS:
-            raise UserError(f"{unknown('method', str(method), _METHODS)}. To give the rules, {_WRAP}")
-        self.method = method
+        try:
+            self._method = method_named(str(method))
+        except UserError as error:
+            raise UserError(f"{error}. To give the rules, {_WRAP}") from None
+        self.method, self.shield_mode = method, shield_mode
+        self._steering = self._method.steering(shield_mode)
         self._hooks: Hooks | None = None
 
+    def _init_callback(self) -> None:
+        model: Any = self.model
+        require_wrapper(self.training_env)
+        if hasattr(model, "follow"):
+            model.follow(self._guide(model.epsilon_greedy, model.steering_seed, model.sees_images))
+
     def _on_training_start(self) -> None:
-        env = self.training_env
-        _require_wrapper(env)
-        if isinstance(self.model, MaskablePPO):
-            if self.method != "mask" or not self.locals["use_masking"]:
+        model = self.model
+        if hasattr(model, "follow"):
+            return
+        if isinstance(model, MaskablePPO):
+            if self._steering != method_named("mask").steering() or not self.locals["use_masking"]:
                 raise UserError(
                     "MaskablePPO takes rules only as masks: keep method='mask' and use_masking=True"
                 )
             return  # It asks the wrapper for its masks, and stores them, by itself.
-        schedules, ids = set(env.get_attr("schedule")), env.get_attr("action_ids")[0]
-        if len(schedules) > 1:
-            raise UserError("the environments' KnowledgeOverride wrappers differ in p0, decay or decay_steps")
-        hooks = self._pairing(len(ids))(self.model, self.method, schedules.pop(), ids.start)
+        kind = hooks_for(model)
+        if self._method.loss or self._method.weans:
+            raise UserError(
+                f"method `{self.method}` changes the loss, which a stock {type(model).__name__} does not "
+                "allow: take the learner from kbrl_cli.algos.off_policy or kbrl_cli.algos.on_policy"
+            )
+        # From the global generator, which the model's `seed` has seeded.
+        seed = np.random.randint(2**31)
+        hooks = kind(model, self._guide(kind is QHooks, seed), np.random.default_rng(seed))
         hooks.attach()
-        self._hooks = hooks
+        self._hooks, self._first_id = hooks, self.training_env.get_attr("action_ids")[0].start
 
     def _on_step(self) -> bool:
         if self._hooks:
-            self._hooks.check_executed(self.locals["infos"])
+            check_executed(self._hooks.actions, self.locals["infos"], self._first_id)
         return True
 
     def _on_training_end(self) -> None:
         if self._hooks:
             self._hooks.detach()
             self._hooks = None
+        if not self._method.shields:
+            self.training_env.env_method("delegate_advice")
 
-    def _pairing(self, n_actions: int) -> type[Hooks]:
-        """The hooks for the model, or the reason why none would make it learn correctly."""
-        model: Any = self.model
-        name, hooks = type(model).__name__, _HOOKS.get(type(model).train)
-        if hooks is None:
-            raise UserError(
-                f"{name} has an update of its own, which would not see the masks. "
-                "KnowledgeMaskCallback serves DQN, QRDQN, PPO, A2C and MaskablePPO; "
-                "KnowledgeOverride(env, rules, p0=0) alone shields any learner"
-            )
-        buffer = model.replay_buffer if hooks is QHooks else model.rollout_buffer
-        if type(buffer) not in _BUFFERS:
-            raise UserError(f"{type(buffer).__name__} draws batches its own way, which masks cannot follow")
-        if self.method == "explore" and hooks is not QHooks:
-            raise UserError(f"method `explore` replaces ε-greedy's random draw, which {name} does not make")
+    def _guide(self, epsilon_greedy: bool, seed: int, images: bool = False) -> Guide:
+        """Take the choice of actions over from the wrappers."""
+        model, env, method = self.model, self.training_env, self._method
+        on_policy = isinstance(model, OnPolicyAlgorithm)
+        method.check_learner(
+            type(model).__name__, self.shield_mode, epsilon_greedy=epsilon_greedy, on_policy=on_policy
+        )
+        n_actions = len(env.get_attr("action_ids")[0])
         if model.action_space != gym.spaces.Discrete(n_actions):
             raise UserError(
                 f"SB3 needs the {n_actions} actions numbered from 0, and is given {model.action_space}: "
                 "renumber them with a gymnasium.wrappers.TransformAction outside KnowledgeOverride"
             )
-        return hooks
-
-
-class ShieldedPolicy:
-    """A stock model that chooses among the actions allowed in `env`, as it did in training.
-
-    The network itself never learnt what a masked action is worth, so its bare `predict` may well prefer
-    one. This has the same `predict`, for `evaluate_policy` or a loop of one's own.
-    """
-
-    def __init__(self, model: BaseAlgorithm, env: gym.Env | VecEnv) -> None:
-        _require_wrapper(env)
-        self.model, self.env = model, env
-
-    def predict(
-        self, observation: Any, state: Any = None, episode_start: Any = None, deterministic: bool = False
-    ) -> tuple[np.ndarray, Any]:
-        """`observation` must be the one that `env` gave last. The DQN family is always greedy."""
-        env, policy = self.env, self.model.policy
-        decisions = (
-            env.get_attr("decision") if isinstance(env, VecEnv) else [env.get_wrapper_attr("decision")]
+        schedule, *others = set(env.env_method("schedule_for", method.decay))
+        if others:
+            raise UserError("the environments' KnowledgeOverride wrappers differ in p0, decay or decay_steps")
+        env.env_method("delegate_advice", method.shields)
+        rules = env.get_attr("rules", 0)[0]
+        weaning = Weaning(env.get_attr("solved_at", 0)[0], IMAGE_STEPS * images) if rules else None
+        return Guide(
+            method, self.shield_mode, schedule, rules=rules, weaning=weaning, n_envs=env.num_envs, seed=seed
         )
-        policy.set_training_mode(False)
-        scores = action_scores(self.model, observation)
-        scores = masked(scores, scores.new_tensor(np.array([decision.masks[0] for decision in decisions])))
-        greedy = deterministic or isinstance(self.model, DQN | QRDQN)
-        actions = (
-            (scores.argmax(1) if greedy else torch.multinomial(scores.softmax(1), 1)[:, 0]).cpu().numpy()
-        )
-        return actions if policy.is_vectorized_observation(observation) else actions.squeeze(0), state
 
 
-def _require_wrapper(env: gym.Env | VecEnv) -> None:
+def require_wrapper(env: gym.Env | VecEnv) -> None:
     if not (env.has_attr if isinstance(env, VecEnv) else env.has_wrapper_attr)("delegate_advice"):
         raise UserError(f"the environment has no rules: {_WRAP}")

@@ -6,19 +6,28 @@ Nothing is subclassed, and the hooks stay out of saved files, so a model loads w
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from random import Random
 from typing import Any
 
 import numpy as np
 import torch
+from sb3_contrib import QRDQN
+from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common import buffers
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
 
 from kbrl_cli.errors import UserError
-from kbrl_cli.injection.behaviour import behaviour, masked, restricted
-from kbrl_cli.injection.schedule import Schedule
-from kbrl_cli.injection.steering import best, steer
-from kbrl_cli.knowledge.decision import Decision
+from kbrl_cli.injection.behaviour import behaviour, masked_values, target_mask
+from kbrl_cli.injection.guide import Guide
+from kbrl_cli.injection.steering import Situation, epsilon_greedy, softmax_sample
+
+_BUFFERS = (
+    buffers.ReplayBuffer,
+    buffers.DictReplayBuffer,
+    buffers.NStepReplayBuffer,
+    buffers.RolloutBuffer,
+    buffers.DictRolloutBuffer,
+)
 
 
 @contextmanager
@@ -30,16 +39,18 @@ def _replaced(owner: object, name: str, method: Any) -> Iterator[None]:
         del vars(owner)[name]
 
 
-def action_scores(model: Any, obs: Any) -> Tensor:
-    """(batch, actions): a stock model's Q-values or logits."""
+def action_scores(model: Any, obs: Any) -> np.ndarray:
+    """(batch, actions): a model's Q-values or logits."""
     policy = model.policy
     with torch.no_grad():
         inputs = policy.obs_to_tensor(obs)[0]
         if hasattr(policy, "q_net"):
-            return policy.q_net(inputs)
-        if hasattr(policy, "quantile_net"):
-            return policy.quantile_net(inputs).mean(1)
-        return policy.get_distribution(inputs).distribution.logits
+            scores = getattr(policy.q_net, "actor", policy.q_net)(inputs)
+        elif hasattr(policy, "quantile_net"):
+            scores = policy.quantile_net(inputs).mean(1)
+        else:
+            scores = policy.get_distribution(inputs).distribution.logits
+    return scores.cpu().numpy()
 
 
 class Hooks:
@@ -47,12 +58,9 @@ class Hooks:
 
     HOOKED: tuple[str, ...] = ("_excluded_save_params",)
 
-    def __init__(self, model: Any, method: str, schedule: Schedule, first_id: int) -> None:
-        self.model, self.method, self.schedule, self.first_id = model, method, schedule, first_id
+    def __init__(self, model: Any, guide: Guide, generator: np.random.Generator) -> None:
+        self.model, self.guide, self.generator = model, guide, generator
         self.stock = type(model)
-        # From the global generator, which the model's `seed` has seeded.
-        seed = np.random.randint(2**31)
-        self.random, self.noise = Random(seed), np.random.default_rng(seed)
         self.actions = np.zeros(0, int)
 
     @property
@@ -61,40 +69,21 @@ class Hooks:
 
     def attach(self) -> None:
         vars(self.model).update({name: getattr(self, name) for name in self.HOOKED})
-        self.env.env_method("delegate_advice", True)
 
     def detach(self) -> None:
         for name in self.HOOKED:
             del vars(self.model)[name]
-        self.env.env_method("delegate_advice", False)
-
-    def check_executed(self, infos: Sequence[dict[str, Any]]) -> None:
-        for action, info in zip(self.actions, infos, strict=True):
-            if info.get("executed_action") != action + self.first_id:
-                raise UserError(
-                    "a wrapper outside KnowledgeOverride changes or repeats actions, or drops info, so the "
-                    "learner would train on an action that was not executed: put KnowledgeOverride outside it"
-                )
 
     def _excluded_save_params(self) -> list[str]:
         return [*self.stock._excluded_save_params(self.model), *self.HOOKED]
 
     def _choose(
-        self, decisions: Sequence[Decision], preferences: np.ndarray, advise: np.ndarray
+        self, situations: Sequence[Situation], preferences: list[list[float]], exploring: Sequence[bool]
     ) -> np.ndarray:
-        masks_advice = self.method == "mask"
-        self.actions = np.array(
-            [
-                steer(
-                    best(row, range(len(row))), decision, now, self.random, row, row if masks_advice else None
-                )
-                for decision, row, now in zip(decisions, preferences.tolist(), advise, strict=True)
-            ]
-        )
+        p = self.guide.probability(self.model.num_timesteps)
+        steps = zip(situations, preferences, exploring, strict=True)
+        self.actions = np.array([self.guide.choose(now, row, p, explores) for now, row, explores in steps])
         return self.actions.copy()
-
-    def _toss(self, probability: float) -> np.ndarray:
-        return self.noise.random(self.env.num_envs) < probability
 
 
 class QHooks(Hooks):
@@ -116,18 +105,19 @@ class QHooks(Hooks):
 
     def _sample_action(self, learning_starts: int, *_: Any) -> tuple[np.ndarray, np.ndarray]:
         model = self.model
-        exploring = self._toss(1.0 if model.num_timesteps < learning_starts else model.exploration_rate)
-        preferences = self.noise.random((len(exploring), model.action_space.n))
-        if not exploring.all():
-            preferences[~exploring] = action_scores(model, model._last_obs).cpu().numpy()[~exploring]
-        advise = exploring if self.method == "explore" else self._toss(self.schedule.at(model.num_timesteps))
-        actions = self._choose(self.env.get_attr("decision"), preferences, advise)
+        choices = epsilon_greedy(
+            1.0 if model.num_timesteps < learning_starts else model.exploration_rate,
+            lambda: action_scores(model, model._last_obs),
+            model.n_envs,
+            model.action_space.n,
+            self.generator,
+        )
+        actions = self._choose(self.env.get_attr("situation"), *choices)
         return actions, actions
 
     def _store_transition(self, buffer: Any, *transition: Any) -> None:
-        buffer.next_allowed[buffer.pos] = [
-            after.masks[0] for after in self.env.get_attr("decision_after_step")
-        ]
+        following = self.env.get_attr("situation_after_step")
+        buffer.next_allowed[buffer.pos] = [self.guide.steering.masks(after)[0] for after in following]
         self.stock._store_transition(self.model, buffer, *transition)
         buffer.masked_up_to = buffer.pos
 
@@ -140,7 +130,7 @@ class QHooks(Hooks):
             return batch
 
         def shield(_: Any, __: Any, values: Tensor) -> Tensor:
-            return masked(values, allowed if values.ndim == 2 else allowed.unsqueeze(1))
+            return masked_values(values, target_mask(self.guide.steering, allowed))
 
         target = getattr(self.model, "q_net_target", None) or self.model.quantile_net_target
         with _replaced(buffer, "_get_samples", get_samples), target.register_forward_hook(shield):
@@ -183,10 +173,11 @@ class PolicyHooks(Hooks):
                 or len(values) != buffer.n_envs
             ):
                 return actions, values, log_probs  # Not the rollout's own call, but another callback's.
-            decisions, p = self.env.get_attr("decision"), self.schedule.at(model.num_timesteps)
-            self.masks[row], self.probabilities[row] = [decision.masks for decision in decisions], p
-            logits = policy.action_dist.distribution.logits.cpu().numpy()
-            chosen = self._choose(decisions, logits + self.noise.gumbel(size=logits.shape), self._toss(p))
+            now = self.env.get_attr("situation")
+            self.masks[row] = [self.guide.steering.masks(situation) for situation in now]
+            self.probabilities[row] = self.guide.probability(model.num_timesteps)
+            preferences = softmax_sample(policy.action_dist.distribution.logits.cpu().numpy(), self.generator)
+            chosen = self._choose(now, preferences, [False] * len(now))
             actions = buffer.to_torch(chosen)
             return actions, values, self._score(actions, self.masks[row], self.probabilities[row])[0]
 
@@ -216,7 +207,24 @@ class PolicyHooks(Hooks):
     def _score(self, actions: Tensor, masks: np.ndarray, probabilities: np.ndarray) -> tuple[Tensor, Tensor]:
         """The actions' log-probabilities and the shielded entropy, just after a pass through the policy."""
         logits = self.model.policy.action_dist.distribution.logits
-        allowed, advised = logits.new_tensor(masks).unbind(1)
-        log_policy = restricted(logits, allowed)
-        acted = behaviour(log_policy, advised, logits.new_tensor(probabilities), self.method == "mask")
+        log_policy, acted = behaviour(
+            self.guide.steering, logits, *map(logits.new_tensor, (masks, probabilities))
+        )
         return acted.gather(1, actions.unsqueeze(1)).squeeze(1), -(log_policy.exp() * log_policy).sum(1)
+
+
+def hooks_for(model: Any) -> type[Hooks]:
+    """The hooks for a stock model, or the reason why none would make it learn correctly."""
+    # By the update, so that a subclass is served as long as it leaves that alone.
+    update = type(model).train
+    if update not in (DQN.train, QRDQN.train, PPO.train, A2C.train):
+        raise UserError(
+            f"{type(model).__name__} has an update of its own, which would not see the masks. "
+            "KnowledgeMaskCallback serves DQN, QRDQN, PPO, A2C and MaskablePPO; "
+            "KnowledgeOverride(env, rules, p0=0) alone shields any learner"
+        )
+    replays = update in (DQN.train, QRDQN.train)
+    buffer = model.replay_buffer if replays else model.rollout_buffer
+    if type(buffer) not in _BUFFERS:
+        raise UserError(f"{type(buffer).__name__} draws batches its own way, which masks cannot follow")
+    return QHooks if replays else PolicyHooks

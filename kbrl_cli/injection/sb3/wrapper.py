@@ -2,17 +2,20 @@
 
 import logging
 import os
+from collections.abc import Sequence
 from random import Random
-from typing import Any, SupportsFloat
+from typing import Any, NamedTuple, SupportsFloat, cast
 
 import gymnasium as gym
 import numpy as np
 
-from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.envs.encoding import Encoder, is_frame_stack
+from kbrl_cli.envs.make import reward_threshold
 from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.schedule import DEFAULT_DECAY, DEFAULT_DECAY_STEPS, DEFAULT_P0, Schedule
-from kbrl_cli.injection.steering import steer
+from kbrl_cli.injection.steering import Steering
+from kbrl_cli.injection.task import Task
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.rules import Rules
 from kbrl_cli.seeding import Stream, derive
@@ -23,105 +26,148 @@ _UNSEEN_OVERRIDE = (
 )
 
 
+class Decisions(NamedTuple):
+    """A `Situation` that can be sent from another process."""
+
+    legal: Decision
+    decision: Decision
+
+
+class _Unencoded:
+    """Stands in for an encoder where none is needed, since not every space has one."""
+
+    def encode(self, obs: Any, memory: np.ndarray | None = None) -> Any:
+        return obs
+
+
 class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
     """Replaces a forbidden action by a uniform allowed one, and with probability
     p0 · decay^(steps / decay_steps) an action outside the advice by a uniform advised one (KB-DRL).
 
-    `rules` is a path, a bundled name or what `load_rules` gave. Each step's info gains
-    `executed_action`, `overridden` and `dead_end`. If the rules have memory, the observation is
-    flattened and the memory appended. An `action_masks()` of the environment's own adds to the shield.
+    `rules` is a path, a bundled name, what `load_rules` gave, or None. `decay` defaults to the method's.
+    Each step's info gains `executed_action`, `overridden` and `dead_end`. With `obs_keys`, or if the rules
+    have memory, the observation is flattened and the memory appended. The environment's own action mask
+    is obeyed too, unless `legal_moves` is false.
     """
 
     def __init__(
         self,
         env: gym.Env,
-        rules: str | os.PathLike[str] | Rules,
+        rules: str | os.PathLike[str] | Rules | None,
         p0: float = DEFAULT_P0,
-        decay: float = DEFAULT_DECAY,
+        decay: float | None = None,
         decay_steps: int = DEFAULT_DECAY_STEPS,
+        *,
+        obs_keys: Sequence[str] = (),
+        legal_moves: bool = True,
     ) -> None:
+        options: dict[str, Any] = {
+            "obs_keys": obs_keys,
+            "legal_moves": legal_moves,
+            "_disable_deepcopy": True,
+        }
         gym.utils.RecordConstructorArgs.__init__(
-            self, rules=rules, p0=p0, decay=decay, decay_steps=decay_steps, _disable_deepcopy=True
+            self, rules=rules, p0=p0, decay=decay, decay_steps=decay_steps, **options
         )
         gym.Wrapper.__init__(self, env)
         space = env.action_space
         if not isinstance(space, gym.spaces.Discrete):
             raise UserError(f"rules need a Discrete action space, and this environment has {space}")
         self.action_ids = range(int(space.start), int(space.start + space.n))
-        self.schedule = Schedule(p0, decay, decay_steps)
-        # A sibling, since one loaded file may serve many environments and each needs its own memory.
-        self.rules = rules.spawn(env) if isinstance(rules, Rules) else load_rules(rules, env)
-        self._encoder = None
-        if self.rules.memory_size:
-            self._encoder = Encoder(env.observation_space, memory_size=self.rules.memory_size)
-            self.observation_space = self._encoder.space
-        self._own_masks = (
-            env.get_wrapper_attr("action_masks") if env.has_wrapper_attr("action_masks") else None
-        )
-        self._silence = Decision.silent(len(self.action_ids), self.action_ids.start)
-        # What the rules say now, and what they said after the last step, which a reset does not erase.
-        self.decision = self.decision_after_step = self._silence
+        self._timing = p0, decay, decay_steps
+        self.schedule = self.schedule_for(DEFAULT_DECAY)
+        self.solved_at = reward_threshold(env)
+
+        self.rules: Rules | None = None
+        if rules is not None:
+            # A sibling, since one loaded file may serve many environments and each needs its own memory.
+            self.rules = rules.spawn(env) if isinstance(rules, Rules) else load_rules(rules, env)
+        self._obs_keys, self._memory_size = obs_keys, self.rules.memory_size if self.rules else 0
+        self._task = Task(env, self.rules, cast(Encoder, _Unencoded()), True, legal_moves)
+        self._encodes = bool(obs_keys or self._memory_size)
+        if self._encodes:
+            self.observation_space = self.encoded_task().encoder.space
+
+        # What held after the last step, which a reset does not erase.
+        self.situation_after_step = self.situation
+        self._steering = Steering(mask_shield=False)
         self._random, self._steps = Random(), 0
         self._advising = self._delegated = self._warned = False
 
+    @property
+    def situation(self) -> Decisions:
+        return Decisions(self._task.legal, self._task.decision)
+
+    @property
+    def decision(self) -> Decision:
+        """What the rules say now."""
+        return self._task.decision
+
+    def schedule_for(self, default_decay: float) -> Schedule:
+        p0, decay, decay_steps = self._timing
+        return Schedule(p0, default_decay if decay is None else decay, decay_steps)
+
+    def encoded_task(self) -> Task:
+        """What this wrapper steps, with a network's inputs as its `obs`. Our learners step it directly."""
+        env, task = self.env, self._task
+        if not isinstance(task.encoder, Encoder):
+            task.encoder = Encoder(
+                env.observation_space, self._obs_keys, self._memory_size, is_frame_stack(env)
+            )
+        return task
+
+    def delegate_advice(self, shielded: bool = True) -> None:
+        """From now on, leave the advice to whoever chooses the actions."""
+        self._delegated, self._advising = True, False
+        self._task.enforced, self._steering = shielded, Steering(shielded, mask_shield=False)
+
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        obs, info = self.env.reset(seed=seed, options=options)
         if seed is not None:
             self._random.seed(derive(seed, Stream.STEERING))
-        self.rules.reset(self._random.getrandbits(31))
-        self._decide(obs, info, must_act=True)
-        return self._with_memory(obs), info
+        self._task.reset(seed, options)
+        return self._observation(), self._task.info
 
     def step(self, action: Any) -> tuple[Any, SupportsFloat, bool, bool, dict]:
-        ids, proposed, decision = self.action_ids, np.asarray(action).item(), self.decision
+        task, ids, proposed, decision = self._task, self.action_ids, np.asarray(action).item(), self.decision
         if proposed not in ids:
             raise UserError(f"action {proposed} is not one of this environment's, {ids[0]} to {ids[-1]}")
-        executed = ids[steer(ids.index(proposed), decision, self._advising, self._random)]
-        if (
-            executed != proposed
-            and proposed in decision.allowed
-            and self.schedule.decay < 1
-            and not self._warned
-        ):
+        preferences = [0.0] * len(ids)
+        preferences[ids.index(proposed)] = 1.0
+        _, index = self._steering.choose(task, preferences, self._advising, self._random)
+        overridden = ids[index] != proposed
+        if overridden and proposed in decision.allowed and self.schedule.decay < 1 and not self._warned:
             self._warned = True
             logging.getLogger("kbrl").warning(_UNSEEN_OVERRIDE)
 
-        obs, reward, terminated, truncated, info = self.env.step(executed)
+        reward, terminated, truncated = task.step(index)
         self._steps += 1
-        self.rules.record(executed, float(reward), terminated, truncated, obs, info)
-        if terminated:
-            self.decision = self._silence
-        else:
-            self._decide(obs, info, must_act=not truncated)
-        self.decision_after_step = self.decision
-        added = {
-            "executed_action": executed,
-            "overridden": executed != proposed,
-            "dead_end": decision.dead_end,
-        }
-        return self._with_memory(obs), reward, terminated, truncated, info | added
+        self.situation_after_step = self.situation
+        info = task.info | step_info(ids[index], overridden, decision)
+        return self._observation(), reward, terminated, truncated, info
 
     def action_masks(self) -> np.ndarray:
         """The actions that the next step will leave as they are, for sb3-contrib's MaskablePPO."""
-        return self.decision.masks[int(self._advising and bool(self.decision.advised))] > 0
+        allowed, advised = self._steering.masks(self._task) > 0
+        return advised if self._advising and advised.any() else allowed
 
-    def delegate_advice(self, delegated: bool) -> None:
-        """Leave the advice to whoever chooses the actions, or take it back. The shield stays on."""
-        self._delegated, self._advising = delegated, False
-
-    def _decide(self, obs: Any, info: dict, must_act: bool) -> None:
-        decision = self.rules.decide(obs, info, must_act)
-        if self._own_masks is not None:
-            valid = {self.action_ids[index] for index in np.flatnonzero(self._own_masks())}
-            forbidden = decision.forbidden | (set(self.action_ids) - valid)
-            fallback = decision.allowed & valid
-            decision = Decision.build(self.action_ids, decision.advised, forbidden, fallback, decision.fired)
-            if must_act and not decision.allowed:
-                raise UserError(f"dead end: the rules forbid all that action_masks() allows, in state {obs}")
-        # A truncated episode may end in a dead end, where no action is left to bootstrap from.
-        self.decision = decision if decision.allowed else self._silence
+    def _observation(self) -> Any:
         # Tossed ahead of the step, so that `action_masks` can tell.
         self._advising = not self._delegated and self._random.random() < self.schedule.at(self._steps)
+        return self._task.obs if self._encodes else self._task.raw
 
-    def _with_memory(self, obs: Any) -> Any:
-        return obs if self._encoder is None else self._encoder.encode(obs, self.rules.memory)
+
+def step_info(executed: int, overridden: bool, decision: Decision) -> dict[str, Any]:
+    """What a step's info gains. `decision` is that of the state which the step left."""
+    return {"executed_action": executed, "overridden": overridden, "dead_end": decision.dead_end}
+
+
+def check_executed(
+    chosen: Sequence[int] | np.ndarray, infos: Sequence[dict[str, Any]], first_id: int
+) -> None:
+    """Refuse to go on unless each wrapper executed the index that was chosen for it."""
+    for action, info in zip(chosen, infos, strict=True):
+        if info.get("executed_action") != action + first_id:
+            raise UserError(
+                "a wrapper outside KnowledgeOverride changes or repeats actions, or drops info, so the "
+                "learner would train on an action that was not executed: put KnowledgeOverride outside it"
+            )
