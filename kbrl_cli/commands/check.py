@@ -12,7 +12,7 @@ from kbrl_cli.errors import UserError
 if TYPE_CHECKING:
     from kbrl_cli.tools.check import CheckResult, PolicyResult
 
-_POLICIES = {"rules": "the rules alone", "shield": "random, shielded", "random": "random"}
+_POLICIES = {"rules": "the rules alone", "random": "random"}
 
 
 @takes(ENV_OPTIONS, PYTHON_RULE_OPTIONS)
@@ -28,7 +28,7 @@ def check(
 ) -> None:
     """Find mistakes, dead ends and idle rules in a rule file.
 
-    It also scores the rules beside a random policy.
+    It also scores the rules beside a random policy. Both obey the shield.
     """
     from kbrl_cli.envs.make import make_env
     from kbrl_cli.knowledge.solving.translate import standalone
@@ -56,7 +56,7 @@ def check(
 
 def _show(result: "CheckResult", title: str) -> None:
     if result.rules:
-        steps = max(1, sum(play.steps for play in result.play.values()))
+        steps = max(1, result.steps)
         rows = [(r.line or "", r.kind, f"{r.fired / steps:.1%}", _clip(r.text)) for r in result.rules]
         output.print_table(("line", "kind", "fired", "rule"), rows, title)
         print()

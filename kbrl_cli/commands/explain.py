@@ -14,6 +14,7 @@ from kbrl_cli.commands.options import (
     Json,
     Mode,
     OptionalEnv,
+    Rules,
     Seed,
     takes,
     whole,
@@ -45,6 +46,7 @@ def explain(
     seed: Seed = None,
     mode: Mode = None,
     best: Best = False,
+    rules: Rules = None,
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the clouds, as PNG, PDF or SVG.")
     ] = None,
@@ -70,7 +72,11 @@ def explain(
             raise UserError(
                 f"a run takes --seed and --step; for {given[0]}, name {Path(file) / RULES} and --env"
             )
-        answer = about_step(choose_player(Path(file), env, None, mode, best, **options), seed or 0, step or 0)
+        answer = about_step(
+            choose_player(Path(file), env, rules, mode, best, **options), seed or 0, step or 0
+        )
+    elif rules is not None:
+        raise UserError(f"--rules goes with a run's folder, and {file} is not one")
     elif env is None:
         raise UserError(f"no environment is named: a rule file needs --env, and there is no folder {file}")
     else:

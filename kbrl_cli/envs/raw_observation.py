@@ -58,7 +58,8 @@ def raw_observation_source(env: gym.Env) -> Any:
 
 
 def _passes_through(wrapper: gym.Wrapper) -> bool:
-    if wrapper.observation_space != getattr(wrapper.env, "observation_space", wrapper.observation_space):
+    ours = wrapper.observation_space
+    if ours is not (theirs := getattr(wrapper.env, "observation_space", ours)) and ours != theirs:
         return False
     owners = [next(cls for cls in type(wrapper).__mro__ if name in vars(cls)) for name in ("step", "reset")]
     return all(cls.__name__ in _PASS_THROUGH.get(cls.__module__.partition(".")[0], ()) for cls in owners)

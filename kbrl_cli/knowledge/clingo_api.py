@@ -70,17 +70,30 @@ class Solver:
         with self._lock:
             if not (literal := self._literal(goal)):
                 return None
-            self._assign([None] * len(self._literals))
-            self._configure(enum_mode="auto", opt_mode="ignore", models="1")
-            try:
-                result, state = self._solve(
-                    [literal], lambda model: bytes(map(model.is_true, self._literals))
-                )
-            finally:
-                self._configure(enum_mode="brave", opt_mode="optN", models="0")
-            if result.unknown:
-                raise GaveUpError
-            return state
+            return self._search([literal], "auto", 1, lambda model: bytes(map(model.is_true, self._literals)))
+
+    def possible(self) -> list[str]:
+        """The shown atoms that are in some stable model, optimal or not, of some state."""
+        with self._lock:
+            return self._search([], "brave", 0, self._shown) or []
+
+    def _search(
+        self, assumed: list[int], mode: str, models: int, read: Callable[[clingo.Model], T]
+    ) -> T | None:
+        """Solve with the externals left open. With `models` 0 the search must run to its end."""
+        self._assign([None] * len(self._literals))
+        self._configure(enum_mode=mode, opt_mode="ignore", models=str(models))
+        # With random signs each model shows many new atoms. Otherwise it takes a model for each.
+        heuristic: Any = self._control.configuration.solver
+        usual, heuristic.sign_def = heuristic.sign_def, heuristic.sign_def if models else "rnd"
+        try:
+            result, found = self._solve(assumed, read)
+        finally:
+            heuristic.sign_def = usual
+            self._configure(enum_mode="brave", opt_mode="optN", models="0")
+        if result.unknown or not (models or result.exhausted):
+            raise GaveUpError
+        return found
 
     def _solve(
         self, assumed: list[int], read: Callable[[clingo.Model], T]

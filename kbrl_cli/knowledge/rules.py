@@ -168,6 +168,12 @@ class Rules:
         """A sibling for `env`, another copy of the environment. It shares the solver, not the memory."""
         return Rules(*self._recipe, env, self._overrides)
 
+    def spawn_unwrapped(self) -> "Rules":
+        """A sibling for no environment, which takes the observation that it is given for `raw_obs` too."""
+        sibling = self.spawn()
+        sibling._raw_source = None
+        return sibling
+
     def as_last_decided(self, obs: Any, info: Any) -> tuple[Any, Any, Any, Episode]:
         """The arguments with which generated code sees the last decided state again."""
         return (

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from heapq import nlargest
 from math import hypot, sqrt
+from operator import itemgetter
 from random import Random
 from statistics import fmean, variance
 
 from kbrl_cli.envs.catalog import is_atari
 from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge.decision import Decision, Fired
 from kbrl_cli.knowledge.diagnostics import StateError, listing
-from kbrl_cli.knowledge.rules import Rules, state_text
+from kbrl_cli.knowledge.rules import DeadEndError, Rules, state_text
 from kbrl_cli.knowledge.solving import possibilities
 from kbrl_cli.knowledge.solving.reasoner import NoModelError
 from kbrl_cli.runs.evaluation import episode_seeds
@@ -24,6 +27,7 @@ _TITLES = {
     "dead_ends": "a dead end, where every action is forbidden",
     "no_model": "no stable model",
     "cancelled_advice": "advice that the shield cancels",
+    "advises_everything": "advice that names every allowed action, and so says nothing",
 }
 
 
@@ -35,6 +39,8 @@ class Example:
     """Whether play came to it. If not, the environment may have no such state."""
     state: str | None = None
     times: int = 0
+    rules: list[int] = field(default_factory=list)
+    """The lines of those that fired there, if it was seen."""
 
 
 @dataclass
@@ -68,38 +74,42 @@ class CheckResult:
     dead_ends: list[Example] = field(default_factory=list)
     no_model: list[Example] = field(default_factory=list)
     cancelled_advice: list[Example] = field(default_factory=list)
+    advises_everything: list[Example] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     never_fire: list[RuleActivity] = field(default_factory=list)
     rules: list[RuleActivity] = field(default_factory=list)
     coverage: float = 0.0
     """The share of states in the rules' own play where they advise or forbid."""
     worse_than_random: bool = False
+    steps: int = 0
+    """All that were played."""
     play: dict[str, PolicyResult] = field(default_factory=dict)
 
 
 def check_rules(knowledge: Knowledge, episodes: int | None = None, seed: int = 0) -> CheckResult:
-    with open_tasks(knowledge, 1, enforced=False) as (task,):
+    with open_tasks(knowledge, 1) as (task,):
         rules = task.rules
         assert rules is not None
         possible, recorder = possibilities.search(rules.reasoner), _PlayRecorder(task, rules)
         seeds = episode_seeds(seed, Stream.USER_EPISODES, episodes or EPISODES)
         steps = None if episodes else ATARI_STEPS if is_atari(task.env) else STEPS
+        alone = recorder.play("rules", seeds, steps)
         # A learner explores, so a shield must also hold where the advice is not followed.
-        policies = ["rules", *["shield"] * (rules.has_shield and rules.has_advice), "random"]
-        result = CheckResult(play={policy: recorder.play(policy, seeds, steps) for policy in policies})
+        chance = recorder.play("random", seeds, steps) if rules.has_advice else alone
+    result = CheckResult(play={"rules": alone, "random": chance}, steps=recorder.steps)
     result.coverage, result.faults = recorder.coverage, list(recorder.faults.values())
     result.rules = [
         RuleActivity(rule.line, rule.text, rule.kind, recorder.fired[at], at not in possible.never_fire)
         for at, rule in enumerate(rules.statements)
     ]
     result.never_fire = [rule for rule in result.rules if not rule.fired]
-    for trouble, seen in recorder.seen.items():
-        examples = sorted(seen.values(), key=lambda example: -example.times)[:_MOST_EXAMPLES]
+    for trouble in _TITLES:
+        examples = recorder.examples(trouble)
         if not examples and trouble in possible.examples:
             examples = [Example(rules.reasoner.true_fluents(possible.examples[trouble]), seen=False)]
         setattr(result, trouble, examples)
         if examples:
-            _report_trouble(result, trouble, examples[0], sum(e.times for e in seen.values()), rules)
+            _report_trouble(result, trouble, examples[0], recorder.times[trouble], rules)
     if not possible.complete:
         result.notes.append(
             "clingo could not try all values of the fluents, so it may have missed an example"
@@ -117,6 +127,10 @@ def _report_trouble(result: CheckResult, trouble: str, example: Example, times: 
     text += f"as in the state {example.state}, where {true}"
     if trouble == "dead_ends" and not rules.program.fallback:
         text += "; training stops there unless the file has a `fallback`"
+    if trouble == "advises_everything":
+        lines = [line for line in example.rules if line]
+        text += f"; see line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:8]))}" * bool(lines)
+        text += ". No rule overrides another: give the general one its exception, with `default -CONDITION`"
     (result.notes if trouble == "cancelled_advice" else result.warnings).append(text)
 
 
@@ -124,10 +138,9 @@ def _add_warnings(result: CheckResult, rules: Rules) -> None:
     result.warnings += result.faults
     if not rules.statements:
         result.warnings.append("the file has no advice and no shield yet")
-    steps = sum(play.steps for play in result.play.values())
     # A fault cuts play short, which is no sign that a rule is idle.
     for rule in (rule for rule in result.never_fire if not (rule.can_fire and result.faults)):
-        verdict = f"never fired in {steps:,} steps of play" if rule.can_fire else "can never fire"
+        verdict = f"never fired in {result.steps:,} steps of play" if rule.can_fire else "can never fire"
         result.warnings.append(
             f"line {rule.line} {verdict}: {rule.text}" if rule.line else f"{rule.text} {verdict}"
         )
@@ -144,36 +157,44 @@ def _add_warnings(result: CheckResult, rules: Rules) -> None:
     result.ok = not result.warnings
 
 
+@dataclass
+class _Sighting:
+    state: str
+    fired: Fired
+    times: int = 0
+
+
 class _PlayRecorder:
-    """Plays, and keeps what the rules did. Trouble counts only in states that the shield lets play reach."""
+    """Plays, always under the shield, and keeps what the rules did."""
 
     def __init__(self, task: Task, rules: Rules) -> None:
         self._task, self._rules = task, rules
         self.fired: Counter[int] = Counter()
-        self.seen: dict[str, dict[bytes, Example]] = {trouble: {} for trouble in _TITLES}
+        self.seen: dict[str, dict[bytes, _Sighting]] = {trouble: {} for trouble in _TITLES}
+        self.times: Counter[str] = Counter()
         self.faults: dict[str, str] = {}
-        self.coverage = 0.0
+        self.coverage, self.steps = 0.0, 0
 
     def play(self, policy: str, seeds: list[int], most_steps: int | None) -> PolicyResult:
         returns: list[float] = []
         tally, counts = Counter[str](), Counter(dict.fromkeys(self._rules.counts, 0))
-        reachable = policy != "random" or not self._rules.has_shield
         for seed in seeds:
             if most_steps and tally["steps"] >= most_steps and len(returns) != 1:
                 break
             try:
-                self._episode(policy, seed, tally, reachable)
+                self._episode(policy, seed, tally)
             except NoModelError:
-                if reachable:
-                    self._note("no_model")
+                self._note("no_model")
+            except DeadEndError as error:  # nothing is allowed, so the episode cannot go on
+                self._record(error.decision, tally)
             except StateError as error:
                 # The first two lines give the fault and its place; the state differs each time.
-                if reachable:
-                    self.faults.setdefault("".join(str(error).splitlines()[:2]), str(error))
+                self.faults.setdefault("".join(str(error).splitlines()[:2]), str(error))
                 break
             else:
                 returns.append(self._task.total_reward)
                 counts.update(self._rules.counts)
+        self.steps += tally["steps"]
         steps = max(1, tally["steps"])
         if policy == "rules":
             self.coverage = tally["covered"] / steps
@@ -187,31 +208,57 @@ class _PlayRecorder:
             counts=dict(counts),
         )
 
-    def _episode(self, policy: str, seed: int, tally: Counter[str], reachable: bool) -> None:
-        task, rules, random = self._task, self._rules, Random(seed)
-        may_cancel = reachable and rules.has_advice and rules.has_shield
+    def _episode(self, policy: str, seed: int, tally: Counter[str]) -> None:
+        task, random = self._task, Random(seed)
         task.reset(seed)
         over = False
         while not over:
             decision = task.decision
-            tally["steps"] += 1
-            tally["advised"] += bool(decision.advised)
-            tally["shielded"] += bool(decision.forbidden)
-            tally["covered"] += bool(decision.advised or decision.forbidden)
-            for position, _ in decision.fired:
-                self.fired[position] += 1
-            if reachable and decision.dead_end:
-                self._note("dead_ends")
-            if may_cancel and possibilities.cancels_advice(rules.reasoner, rules.fluents):
-                self._note("cancelled_advice")
+            self._record(decision, tally)
             advised = decision.advised_indices if policy == "rules" else ()
-            allowed = decision.allowed_indices if policy != "random" else ()
-            over = any(task.step(random.choice(advised or allowed or range(task.n_actions)))[1:])
+            over = any(task.step(random.choice(advised or decision.allowed_indices))[1:])
 
-    def _note(self, trouble: str) -> None:
-        seen, fluents = self.seen[trouble], self._rules.fluents
-        if fluents not in seen:
-            seen[fluents] = Example(
-                self._rules.reasoner.true_fluents(fluents), True, state_text(self._task.raw)
+    def _record(self, decision: Decision, tally: Counter[str]) -> None:
+        rules = self._rules
+        tally["steps"] += 1
+        tally["advised"] += bool(decision.advised)
+        tally["shielded"] += bool(decision.forbidden)
+        tally["covered"] += bool(decision.fired and (decision.advised or decision.forbidden))
+        self.fired.update(map(itemgetter(0), decision.fired))
+        if decision.dead_end:
+            self._note("dead_ends", decision)
+        if (
+            rules.has_advice
+            and rules.has_shield
+            and possibilities.cancels_advice(rules.reasoner, rules.fluents)
+        ):
+            self._note("cancelled_advice", decision)
+        # Ids that share one name, as Pong's do, are one action.
+        if (
+            decision.advised == decision.allowed
+            and len(set(map(rules.program.action_name, decision.allowed))) > 1
+        ):
+            self._note("advises_everything", decision)
+
+    def _note(self, trouble: str, decision: Decision | None = None) -> None:
+        rules, seen = self._rules, self.seen[trouble]
+        self.times[trouble] += 1
+        if rules.fluents not in seen:
+            seen[rules.fluents] = _Sighting(state_text(self._task.raw), decision.fired if decision else ())
+        seen[rules.fluents].times += 1
+
+    def examples(self, trouble: str) -> list[Example]:
+        """The commonest first."""
+        rules = self._rules
+        return [
+            Example(
+                rules.reasoner.true_fluents(fluents),
+                True,
+                seen.state,
+                seen.times,
+                sorted({rules.statements[position].line for position, _ in seen.fired}),
             )
-        seen[fluents].times += 1
+            for fluents, seen in nlargest(
+                _MOST_EXAMPLES, self.seen[trouble].items(), lambda item: item[1].times
+            )
+        ]

@@ -7,23 +7,29 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.utils.env_checker import data_equivalence
 
 from kbrl_cli.envs.gridworld import GridWorld
 from kbrl_cli.envs.make import make_env
+from kbrl_cli.envs.raw_observation import raw_observation_source
 from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge.advisors import ids_in_mask
 from kbrl_cli.knowledge.checking.observed import UNNAMED
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import StateError, listing
 from kbrl_cli.knowledge.explanation import Explanation, explain
 from kbrl_cli.knowledge.rules import DeadEndError, Rules, state_text
-from kbrl_cli.knowledge.world import RAM
+from kbrl_cli.knowledge.world import RAM, layout_of
 from kbrl_cli.literals import literal
 from kbrl_cli.runs.evaluation import walk
 from kbrl_cli.runs.players import PlayerSource
 from kbrl_cli.runs.settings import Knowledge
-from kbrl_cli.tools.state_input import read_fluents, read_numbers, read_state
+from kbrl_cli.tools.state_input import read_fluents, read_numbers, read_state, with_precision_of
+
+_NEEDS_A_STEP = "--advisor and --allowed need a state to read: give --step N"
+_NO_MASK = "the environment's legal moves are not known here, and are left out; --step N has them"
 
 
 @dataclass
@@ -57,11 +63,13 @@ def about_rules(
             raise UserError("there is nothing to explain: name a rule file")
         if fluents is None and state is None:
             return ExplainResult(rules)
-        if knowledge.allowed == "env" or (state is None and (knowledge.advisor or knowledge.allowed)):
-            raise UserError("--advisor and --allowed need a state to read: give --step N")
         if state is not None:
-            return ExplainResult(rules, _in_state(rules, env, state, info, seed))
-        return ExplainResult(rules, _under_fluents(rules, fluents or ""))
+            return ExplainResult(rules, _in_state(knowledge, rules, env, state, info, seed))
+        if knowledge.advisor or knowledge.allowed not in (None, "none"):
+            raise UserError(_NEEDS_A_STEP)
+        explanation = _under_fluents(rules, fluents or "")
+        explanation.notes += [_NO_MASK] * knowledge.legal_moves
+        return ExplainResult(rules, explanation)
 
 
 def about_step(who: PlayerSource, seed: int, step: int) -> ExplainResult:
@@ -102,16 +110,28 @@ def _under_fluents(rules: Rules, text: str) -> Explanation:
     return explanation
 
 
-def _in_state(rules: Rules, env: gym.Env, state: str, typed_info: str | None, seed: int) -> Explanation:
+def _in_state(
+    knowledge: Knowledge, rules: Rules, env: gym.Env, state: str, typed_info: str | None, seed: int
+) -> Explanation:
     given = literal(typed_info) if typed_info else {}
     if not isinstance(given, dict):
         raise UserError(f"""--info takes a dictionary such as '{{"lives": 3}}', not `{typed_info}`""")
-    obs, info = _atari_state(rules, state) if rules.program.world.has_ram else _state(rules, env, state)
-    info |= given
-    rules = rules.spawn()  # so that nothing is read from the environment, which is in another state
+    layer, example, example_info = _layer_described(knowledge, rules, env, seed)
+    obs, info = _atari_state(rules, layer, state) if rules.program.world.has_ram else _state(layer, state)
+    obs, info = with_precision_of(example, obs), info | with_precision_of(example_info, given)
+    mask = obs.get("action_mask") if isinstance(obs, dict) else None
+    if knowledge.allowed == "env" and mask is None and "action_mask" not in info:
+        raise UserError(_NEEDS_A_STEP)
+    legal = None
+    if knowledge.legal_moves and mask is not None:
+        try:
+            legal = ids_in_mask(np.ravel(mask), rules.program.world.actions)
+        except ValueError as error:
+            raise UserError(f"--state has a faulty `action_mask`: {error}") from None
+    rules = rules.spawn_unwrapped()  # so that nothing is read from the environment, which is in another state
     rules.reset(seed)
     try:
-        decision = rules.decide(obs, info, must_act=False)
+        decision = rules.decide(obs, info, must_act=False, legal=legal)
     except StateError as error:
         if str(error).startswith("`info` has no key"):
             raise StateError(
@@ -119,6 +139,12 @@ def _in_state(rules: Rules, env: gym.Env, state: str, typed_info: str | None, se
             ) from None
         raise
     explanation = explain(rules, decision, rules.fluents, rules.as_last_decided(obs, info))
+    if legal is not None:
+        explanation.notes += _illegal(rules, legal)
+    elif knowledge.legal_moves:
+        explanation.notes.append(_NO_MASK)
+    if layer is not env:
+        explanation.notes.append("--state is read as the observation beneath the wrappers")
     if rules.memory_size:
         explanation.notes.append(
             "the rules' memory is as at the start of an episode; --step shows a later one"
@@ -126,8 +152,29 @@ def _in_state(rules: Rules, env: gym.Env, state: str, typed_info: str | None, se
     return explanation
 
 
-def _state(rules: Rules, env: gym.Env, text: str) -> tuple[Any, dict[str, Any]]:
-    obs, space = read_state(text, rules.program.world.observation), env.observation_space
+def _layer_described(knowledge: Knowledge, rules: Rules, env: gym.Env, seed: int) -> tuple[gym.Env, Any, Any]:
+    """The environment whose observation --state gives, one such observation, and an `info`."""
+    program = rules.program
+    source = raw_observation_source(env) if program.reads_raw_obs else None
+    obs, info = env.reset(seed=seed)
+    if source is None or data_equivalence(obs, source.observation, exact=True):
+        return env, obs, info
+    if program.reads_obs or knowledge.advisor or knowledge.allowed not in (None, "none", "env"):
+        raise UserError(
+            "these rules read the observation both above and beneath the wrappers, "
+            "and --state can give only one: use --step N"
+        )
+    return env.unwrapped, source.observation, info
+
+
+def _illegal(rules: Rules, legal: frozenset[int]) -> list[str]:
+    names = [rules.program.action_name(id_) for id_ in rules.program.world.actions if id_ not in legal]
+    return [f"the environment's own mask forbids {listing(names)}"] if names else []
+
+
+def _state(env: gym.Env, text: str) -> tuple[Any, dict[str, Any]]:
+    space = env.observation_space
+    obs = read_state(text, layout_of(space))
     if isinstance(space, gym.spaces.Discrete):
         if isinstance(obs, dict) or obs.item() not in range(space.start, space.start + space.n):
             raise UserError(f"--state should be an integer from {space.start} to {space.start + space.n - 1}")
@@ -137,7 +184,7 @@ def _state(rules: Rules, env: gym.Env, text: str) -> tuple[Any, dict[str, Any]]:
     return obs, {}
 
 
-def _atari_state(rules: Rules, text: str) -> tuple[Any, dict[str, Any]]:
+def _atari_state(rules: Rules, env: gym.Env, text: str) -> tuple[Any, dict[str, Any]]:
     program, numbers = rules.program, read_numbers(text)
     if (len(numbers),) == RAM.shape and all(number in range(256) for number in numbers):
         ram = np.array(numbers, np.uint8)
@@ -147,4 +194,4 @@ def _atari_state(rules: Rules, text: str) -> tuple[Any, dict[str, Any]]:
             "these rules read the console's RAM, so --state is its 128 bytes; "
             '--fluents "at(ball,above)" or --step 100 is easier'
         )
-    return read_state(text, program.world.observation), {}
+    return read_state(text, layout_of(env.observation_space)), {}

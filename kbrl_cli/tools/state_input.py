@@ -2,7 +2,8 @@
 
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,19 @@ def read_state(text: str, layout: Layout) -> Any:
     if len(numbers) != (size := _size(layout)):
         raise UserError(f"--state has {len(numbers)} numbers, but an observation has {size}")
     return _fill(layout, iter(numbers))
+
+
+def with_precision_of(example: Any, typed: Any) -> Any:
+    """`typed` in the floats that the environment gave in `example`, so that it rounds as in play."""
+    if isinstance(example, Mapping) and isinstance(typed, Mapping):
+        return {key: with_precision_of(example.get(key), value) for key, value in typed.items()}
+    if isinstance(example, tuple | list) and isinstance(typed, tuple | list) and len(example) == len(typed):
+        return type(typed)(map(with_precision_of, example, typed))
+    if isinstance(example, np.ndarray | np.generic) and example.dtype.kind == "f":
+        # What holds no numbers is left for the rules to refuse.
+        with suppress(ValueError, TypeError, OverflowError), np.errstate(over="ignore"):
+            return np.asarray(typed, example.dtype)[()]
+    return typed
 
 
 def _size(layout: Layout) -> int:

@@ -67,7 +67,7 @@ class Video:
 
     def _score(self, when: str, total: float) -> str:
         tally = f"   interventions {self._interventions}" if self._interventions else ""
-        return f"{when}   return {round(total, 2):g}{tally}"
+        return f"{when}   return {total:.6g}{tally}"
 
     def _rules(self, record: TraceStep) -> list[Line]:
         """Each rule gets an equal share of the lines, so that a long one hides no other."""

@@ -23,15 +23,15 @@ _SHRINK_UP_TO = 100
 class Possibilities:
     examples: dict[str, bytes] = field(default_factory=dict)
     """For each of the `TROUBLES` that can happen, fluents under which it does."""
-    never_fire: list[int] = field(default_factory=list)
+    never_fire: set[int] = field(default_factory=set)
     """Positions of the statements that fire under no values at all."""
     complete: bool = True
     """Whether the lack of an example is a proof."""
 
 
 def cancels_advice(reasoner: Reasoner, fluents: bytes) -> bool:
-    allowed = reasoner.decide(fluents).allowed
-    return any(not say.forbids and not say.ids <= allowed for say in reasoner.says(fluents))
+    decision = reasoner.decide(fluents)
+    return not decision.advice <= decision.allowed
 
 
 def _has_no_model(reasoner: Reasoner, fluents: bytes) -> bool:
@@ -59,17 +59,19 @@ def search(reasoner: Reasoner) -> Possibilities:
         f"kbrl_dead_ends :- kbrl_banned(I) : I = {first}..{last}.",
         "kbrl_cancelled_advice :- advise(A), kbrl_id(A, I), kbrl_banned(I).",
         "kbrl_fires(P) :- kbrl_fired(P, _).",
+        "#show kbrl_fires/1.",
     ]
     solver = ground(
         program, [*translate(program), *traces(program), *((g, None) for g in goals)], stoppable=True
     )
     try:
         witnesses = [solver.witness(f"kbrl_{trouble}") for trouble in TROUBLES]
-        found.never_fire = [
+        can_fire = set(solver.possible())
+        found.never_fire = {
             position
             for position, speaker in enumerate(program.speakers)
-            if isinstance(speaker, CheckedRule) and solver.witness(f"kbrl_fires({position})") is None
-        ]
+            if isinstance(speaker, CheckedRule) and f"kbrl_fires({position})" not in can_fire
+        }
         candidates = [witness for witness in witnesses if witness is not None]
         # One query cannot show that there is no model, nor what several models forbid between them.
         if may_search(program):

@@ -91,9 +91,9 @@ class Reasoner:
             meanings = [meaning for atom, meaning in zip(atoms, meanings, strict=True) if atom not in traced]
         merged = defaultdict(list)
         for _, says in meanings:
-            for position, forbids, ids in says:
-                merged[position, forbids].append(ids)
-        return tuple(Say(*key, frozenset().union(*merged[key])) for key in sorted(merged))
+            for say in says:
+                merged[say[:2]].append(say)
+        return tuple([_union(same) if len(same) > 1 else same[0] for _, same in sorted(merged.items())])
 
     def _meaning(self, atom: str) -> tuple[str, list[Say]]:
         """For a shown atom: the `advise` or `forbid` atom that it traces, if any, and who says it."""
@@ -119,6 +119,10 @@ class Reasoner:
     def where(self, fluents: bytes) -> str:
         true = self.true_fluents(fluents)
         return f"where the true fluents are {listing(true, 20)}" if true else "where no fluent is true"
+
+
+def _union(says: list[Say]) -> Say:
+    return says[0]._replace(ids=frozenset().union(*[say.ids for say in says]))
 
 
 @lru_cache(maxsize=16)
