@@ -65,10 +65,15 @@ def _digest(content: bytes) -> str:
 def describe(error: BaseException) -> str:
     """An exception from a user's code in one line, with the place where it was raised."""
     text = f"{type(error).__name__}: {error}"
+    place = None if isinstance(error, SyntaxError | ImportError) else place_of(error)
+    return f"{text} ({place})" if place else text
+
+
+def place_of(error: BaseException) -> str | None:
+    """The file and line at which `error` was raised, here or in an environment's own process."""
     frames = traceback.extract_tb(error.__traceback__)
-    if not frames or isinstance(error, SyntaxError | ImportError):
-        return text
-    return f"{text} ({Path(frames[-1].filename).name}, line {frames[-1].lineno})"
+    here = f"{Path(frames[-1].filename).name}, line {frames[-1].lineno}" if frames else None
+    return getattr(error, "kbrl_place", here)
 
 
 @contextmanager

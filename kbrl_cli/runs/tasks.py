@@ -7,8 +7,11 @@ from typing import TYPE_CHECKING
 import gymnasium as gym
 
 from kbrl_cli.envs.encoding import Encoder, is_frame_stack
+from kbrl_cli.envs.isolated import IsolatedEnv
 from kbrl_cli.envs.make import make_env
+from kbrl_cli.errors import UserError
 from kbrl_cli.injection.task import Task
+from kbrl_cli.runs.probe import Traits, probe
 from kbrl_cli.runs.settings import Knowledge
 
 if TYPE_CHECKING:
@@ -24,9 +27,30 @@ def encoder_for(env: gym.Env, knowledge: Knowledge, rules: "Rules | None") -> En
 def open_tasks(
     knowledge: Knowledge, count: int, enforced: bool = True, render_mode: str | None = None
 ) -> Iterator[list[Task]]:
-    """`count` copies of the environment, which share one solver and its cache."""
+    """`count` copies of the environment, which share one solver and its cache.
+
+    The first is in this process. Where copies may disturb each other, the rest get one each.
+    """
+    traits = probe(knowledge) if count > 1 else Traits()
     with ExitStack() as stack:
-        envs = [stack.enter_context(make_env(knowledge, render_mode)) for _ in range(count)]
+        envs = [stack.enter_context(make_env(knowledge, render_mode))]
+        envs += [stack.enter_context(_another_copy(knowledge, render_mode, traits)) for _ in range(count - 1)]
         rules = knowledge.build_rules(envs[0])
         encoder = encoder_for(envs[0], knowledge, rules)
-        yield [Task(env, rules and rules.spawn(env), encoder, enforced) for env in envs]
+        yield [
+            Task(env, rules and rules.spawn(env), encoder, enforced, knowledge.legal_moves) for env in envs
+        ]
+
+
+def _another_copy(knowledge: Knowledge, render_mode: str | None, traits: Traits) -> gym.Env:
+    if not traits.independent:
+        try:
+            return IsolatedEnv(knowledge, render_mode)
+        except UserError as error:
+            # Without a seed to hold it to, nothing showed that this environment needs a process.
+            if traits.seeded:
+                raise UserError(
+                    f"copies of {knowledge.env} disturb each other, so each needs a process of its own, "
+                    f"where making it failed: {error}"
+                ) from error
+    return make_env(knowledge, render_mode)

@@ -1,9 +1,11 @@
+import tomllib
 from functools import cache
 
 import gymnasium as gym
 import numpy as np
 import pytest
 
+from kbrl_cli.bundled import EXPERIMENTS
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.envs.encoding import is_frame_stack
 from kbrl_cli.envs.make import make_env, resolve_env
@@ -139,3 +141,64 @@ def test_other_games_default_to_ram():
     assert (config.env, config.obs, config.max_episode_steps) == ("freeway", "ram", 27_000)
     assert np.array_equal(obs, info["ram"])
     assert env.unwrapped.get_action_meanings() == ["NOOP", "UP", "DOWN"]
+
+
+@pytest.mark.parametrize(
+    ("name", "chance"),
+    [
+        ("pong", 0.25),
+        ("ALE/Pong-v5", 0.25),
+        ("ale_py:ALE/Pong-v5", 0.25),
+        ("kbrl/Pong-v0", 0.25),
+        ("PongNoFrameskip-v0", 0.25),
+        ("pongnoframeskip-v4", 0.0),
+        ("ale_py:Pong-v4", 0.0),
+    ],
+)
+def test_actions_are_sticky_unless_the_id_says_otherwise(name, chance):
+    config = resolve_env(EnvConfig(env=name))
+    assert (config.env, config.obs) == ("pong", "objects")
+    assert config.env_kwargs == {"repeat_action_probability": chance}
+
+
+def test_the_registered_games_are_sticky_too():
+    def paddle(env):
+        return [step[3]["ram"][51] for step in play(env, 0, lambda _, t: 2 + t % 2, 40)]
+
+    assert paddle(gym.make("kbrl/Pong-v0")) == paddle(atari("pong", repeat_action_probability=0.25))
+
+
+def test_the_papers_experiments_state_their_own_protocol():
+    stated = {}
+    for path in EXPERIMENTS.rglob("*.toml"):
+        content = tomllib.loads(path.read_text())
+        for number, arm in enumerate(content.get("arms", [{}])):
+            if (content | arm).get("env") in ("pong", "breakout"):
+                stated[path.stem, number] = (content | arm)["env_kwargs"]["repeat_action_probability"]
+    assert set(stated.values()) == {0}
+    assert {name for name, _ in stated} >= {"beyond", "kbdrl-pong", "kbdrl-breakout", "pixel-breakout"}
+
+
+@pytest.mark.parametrize(
+    ("wrapper", "cause"),
+    [
+        ("stable_baselines3.common.atari_wrappers:MaxAndSkipEnv", "repeats each action 4 times"),
+        ("stable_baselines3.common.atari_wrappers:EpisodicLifeEnv", "parts of games"),
+        ("gymnasium.wrappers:AtariPreprocessing", "cannot apply"),
+        ("own.py:Twice", "repeats each action 2 times"),
+    ],
+)
+def test_a_second_atari_set_up_is_refused(command, wrapper, cause):
+    message = command(f"eval --env pong --env-wrapper {wrapper} --max-episode-steps 20", status=2)
+    assert cause in message and "already have four frames a step" in message
+
+
+def test_other_wrappers_work_on_atari(command):
+    assert command("eval --env pong --env-wrapper own.py:Tipped --max-episode-steps 20")["mean_return"] == 0
+
+
+@pytest.mark.parametrize("game", ["qbert", "tetris"])
+def test_games_with_state_outside_a_saved_one_repeat(game):
+    env = atari(game)
+    first, again = ([step[0] for step in play(env, 1, lambda _, t: t // 3 % 5, 30)] for _ in range(2))
+    assert np.array_equal(first, again)
