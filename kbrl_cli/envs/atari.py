@@ -62,7 +62,7 @@ class Atari(gym.Env):
         self._held = Action.NOOP
         for _ in range(self.np_random.integers(self._noop_max + 1)):
             self.ale.act(Action.NOOP)
-        # A saved state has no picture, so one step is needed to draw it.
+        # A saved state has no image, so one step is needed to draw it.
         self._play(Action.NOOP)
         ram = self.ale.getRAM()
         if self.game == "breakout":

@@ -43,7 +43,7 @@ class Ram(View):
 
 
 class Pixels(View):
-    """The last four steps' pictures, oldest first, as in Mnih et al. (2015)."""
+    """The last four steps' images, oldest first, as in Mnih et al. (2015)."""
 
     def __init__(self, ale: ALEInterface) -> None:
         import cv2

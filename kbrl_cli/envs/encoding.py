@@ -9,7 +9,7 @@ from gymnasium import spaces
 
 from kbrl_cli.errors import UserError, unknown
 
-# The smallest picture that the DQN paper's convolutions fit. Anything smaller is a grid of numbers.
+# The smallest image that the DQN paper's convolutions fit. Anything smaller is a grid of numbers.
 MIN_IMAGE_SIDE = 36
 MAX_INPUTS = 100_000
 
@@ -31,9 +31,9 @@ class _Part(NamedTuple):
 
 
 class Encoder:
-    """Flattens in Gymnasium's order and appends the rules' memory; a picture becomes channel-first.
+    """Flattens in Gymnasium's order and appends the rules' memory; an image becomes channel-first.
 
-    `frame_stack` says that a picture's channels are consecutive frames (see `is_frame_stack`).
+    `frame_stack` says that an image's channels are consecutive frames (see `is_frame_stack`).
     """
 
     def __init__(
@@ -120,12 +120,12 @@ class Encoder:
     def _plan_image(self, image: _Part, parts: list[_Part]) -> spaces.Box:
         if len(parts) > 1:
             raise UserError(
-                f"{image.name} is a picture, and a network takes either one picture or numbers: "
+                f"{image.name} is an image, and a network takes either one image or numbers: "
                 "choose with --obs-keys, or convert the observation with --env-wrapper"
             )
         if self.memory_size:
             raise UserError(
-                "these rules have memory (prev, did, once or within), which cannot be added to a picture: "
+                "these rules have memory (prev, did, once or within), which cannot be added to an image: "
                 "use numbers as the observation (on Atari, --obs ram or --obs objects)"
             )
         assert image.space.shape is not None

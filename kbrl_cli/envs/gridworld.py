@@ -23,7 +23,7 @@ _COLOURS = {
     GOAL: (46, 160, 98),
 }
 _LINE_COLOUR, _AGENT_COLOUR = (200, 200, 200), (28, 98, 200)
-_PICTURE_PIXELS = 400
+_IMAGE_PIXELS = 400
 
 
 class GridWorld(gym.Env):
@@ -71,16 +71,16 @@ class GridWorld(gym.Env):
         if self.render_mode == "ansi":
             at = self._cell + self._cell // self.grid.width
             return self.grid.text[:at] + "A" + self.grid.text[at + 1 :]
-        return self._picture() if self.render_mode == "rgb_array" else None
+        return self._image() if self.render_mode == "rgb_array" else None
 
-    def _picture(self) -> np.ndarray:
+    def _image(self) -> np.ndarray:
         colours = np.array([_COLOURS[kind] for kind in self.grid.cells], np.uint8)
         colours = colours.reshape(-1, self.grid.width, 3)
-        size = max(6, _PICTURE_PIXELS // max(colours.shape[:2]))
-        picture = colours.repeat(size, 0).repeat(size, 1)
-        picture[::size] = picture[:, ::size] = _LINE_COLOUR
+        size = max(6, _IMAGE_PIXELS // max(colours.shape[:2]))
+        image = colours.repeat(size, 0).repeat(size, 1)
+        image[::size] = image[:, ::size] = _LINE_COLOUR
         top, left = (size * index for index in divmod(self._cell, self.grid.width))
         y, x = np.ogrid[:size, :size]
         disc = np.hypot(y - size / 2, x - size / 2) < size / 3
-        picture[top : top + size, left : left + size][disc] = _AGENT_COLOUR
-        return picture
+        image[top : top + size, left : left + size][disc] = _AGENT_COLOUR
+        return image

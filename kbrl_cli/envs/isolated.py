@@ -30,7 +30,7 @@ class IsolatedEnv(gym.Wrapper):
     def __init__(self, config: EnvConfig, render_mode: str | None = None) -> None:
         self._connection, theirs = Pipe()
         with theirs:
-            # In a session of its own it hears no Ctrl-C, and can be killed with the simulators that it starts.
+            # In a session of its own it hears no Ctrl-C, and can be killed with all its children.
             self._process = subprocess.Popen(
                 [
                     sys.executable,

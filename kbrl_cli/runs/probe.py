@@ -103,7 +103,7 @@ def _find_traits(knowledge: Knowledge) -> Traits:
     normalises = any(
         getattr(layer, "update_running_mean", False) and hasattr(layer, "obs_rms") for layer in stack
     )
-    # What does not repeat is a curriculum if the seed has an effect, and else a generator that is never reseeded.
+    # If the seed has an effect, what does not repeat is taken for a curriculum.
     obeys_seed = normalises or repeats or _in_a_new_copy(knowledge, len(first), _OTHER_SEEDS[0]) != first
     return Traits(
         seeded=copies_agree and obeys_seed and not (wrappers_drift and adds_noise),

@@ -30,7 +30,7 @@ nested = st.recursive(
     ),
     max_leaves=6,
 )
-PICTURE = spaces.Box(0, 255, (40, 50, 3), np.uint8)
+IMAGE = spaces.Box(0, 255, (40, 50, 3), np.uint8)
 
 
 @settings(derandomize=True, max_examples=200, deadline=None)
@@ -49,7 +49,7 @@ def test_a_flat_observation_is_not_copied():
     assert Encoder(spaces.Box(-1, 1, (4,))).encode(obs) is obs
 
 
-def test_minigrids_mission_is_left_out_and_its_grid_is_no_picture():
+def test_minigrids_mission_is_left_out_and_its_grid_is_no_image():
     env = make_env(EnvConfig(env="MiniGrid-DoorKey-5x5-v0", gym_packages=["minigrid"]))
     obs, _ = env.reset(seed=0)
     encoder = Encoder(env.observation_space)
@@ -60,12 +60,12 @@ def test_minigrids_mission_is_left_out_and_its_grid_is_no_picture():
     assert chosen.notices == []
 
 
-def test_pictures_become_channel_first():
-    picture = np.random.default_rng(0).integers(256, size=PICTURE.shape, dtype=np.uint8)
-    encoder = Encoder(spaces.Dict(view=PICTURE, task=spaces.Text(9)))
+def test_images_become_channel_first():
+    image = np.random.default_rng(0).integers(256, size=IMAGE.shape, dtype=np.uint8)
+    encoder = Encoder(spaces.Dict(view=IMAGE, task=spaces.Text(9)))
     assert encoder.space == spaces.Box(0, 255, (3, 40, 50), np.uint8)
-    assert np.array_equal(encoder.encode({"view": picture, "task": "go"})[1], picture[..., 1])
-    assert Encoder(spaces.Box(0, 255, (40, 50), np.uint8)).encode(picture[..., 0]).shape == (1, 40, 50)
+    assert np.array_equal(encoder.encode({"view": image, "task": "go"})[1], image[..., 1])
+    assert Encoder(spaces.Box(0, 255, (40, 50), np.uint8)).encode(image[..., 0]).shape == (1, 40, 50)
     assert Encoder(spaces.Box(0, 255, (4, 84, 84), np.uint8)).space.shape == (4, 84, 84)
 
 
@@ -74,8 +74,8 @@ def test_pictures_become_channel_first():
     [
         ((spaces.Text(5),), "only text"),
         ((spaces.Dict(jobs=spaces.Sequence(spaces.Discrete(2))),), r'obs\["jobs"\] is a Sequence space'),
-        ((spaces.Dict(view=PICTURE, speed=spaces.Discrete(2)),), "either one picture or numbers"),
-        ((PICTURE, (), 1), "cannot be added to a picture"),
+        ((spaces.Dict(view=IMAGE, speed=spaces.Discrete(2)),), "either one image or numbers"),
+        ((IMAGE, (), 1), "cannot be added to an image"),
         ((spaces.Discrete(10**9),), "1,000,000,000 inputs, and the limit is 100,000"),
         ((spaces.Dict(load=spaces.Discrete(2)), ["laod"]), "did you mean `load`"),
         ((spaces.Discrete(2), ["a"]), "needs a Dict or Tuple"),

@@ -48,13 +48,13 @@ def test_an_episode_is_cut_off_at_500_steps():
 
 
 def test_the_drawings_show_the_agent_where_it_is():
-    text, picture = (gym.make("kbrl/GridWorld-v0", map=SMALL, render_mode=m) for m in ("ansi", "rgb_array"))
-    for env in (text, picture):
+    text, image = (gym.make("kbrl/GridWorld-v0", map=SMALL, render_mode=m) for m in ("ansi", "rgb_array"))
+    for env in (text, image):
         env.reset()
         env.step(RIGHT)
         env.step(DOWN)
     assert text.render() == "S.T\n#A.\n..G\n"
-    frame = picture.render().astype(int)
+    frame = image.render().astype(int)
     blue = np.argwhere(frame[..., 2] - frame[..., 0] > 100)
     assert (blue // (len(frame) // 3) == (1, 1)).all() and len(blue)
 

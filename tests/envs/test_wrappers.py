@@ -73,7 +73,8 @@ def test_a_wrappers_arguments_are_never_evaluated(project, arguments):
 
 
 def test_a_sweep_varies_a_wrappers_arguments(command):
-    line = "sweep --env cartpole --seeds 0 --dry-run --vary 'env_wrapper:none,own.py:Tipped(tip=1),own.py:Tipped(2)'"
+    values = "none,own.py:Tipped(tip=1),own.py:Tipped(2)"
+    line = f"sweep --env cartpole --seeds 0 --dry-run --vary 'env_wrapper:{values}'"
     assert len({run["folder"] for run in command(line)["runs"]}) == 3
 
 
