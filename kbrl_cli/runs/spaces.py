@@ -61,8 +61,9 @@ def _read_bound(written: Any, shape: list[int], dtype: np.dtype) -> np.ndarray:
     texts = np.array(written, str)
     if dtype.kind not in "iu":
         return np.full(shape, texts.astype(float), dtype)
-    # Format 1 wrote integers as floats, which round the largest ones up to beyond their type.
-    numbers = [min(int(Decimal(text)), np.iinfo(dtype).max) for text in texts.ravel().tolist()]
+    # Format 1 wrote integers as floats, which round the largest ones to beyond their type.
+    limits = np.iinfo(dtype)
+    numbers = [max(limits.min, min(int(Decimal(text)), limits.max)) for text in texts.ravel().tolist()]
     return np.full(shape, np.array(numbers, dtype).reshape(texts.shape))
 
 

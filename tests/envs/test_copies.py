@@ -71,7 +71,7 @@ def test_what_the_probe_finds(project, caplog, env, kwargs, wrappers, seeded, in
 def test_the_probe_obeys_the_whole_shield_in_a_shared_simulator(project):
     from kbrl_cli.runs.probe import probe
 
-    rules = "".join(f"action a{id_} := {id_}.\n-a{id_} if obs[0] % 3 == {id_}.\n" for id_ in range(3))
+    rules = "".join(f"action a{id_} := {id_}.\n-a{id_} if obs[0] mod 3 == {id_}.\n" for id_ in range(3))
     knowledge = resolve_knowledge(env="own.py:Junction", rules_text=rules, without=[0])
     assert not probe(knowledge.model_copy(update={"legal_moves": False})).independent
     assert not (project / "illegal").exists()
