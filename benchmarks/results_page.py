@@ -69,21 +69,18 @@ def teach_summary(path: Path, folder: Path) -> Summary:
         figures = report.figures[arm]
         name = "no rules" if arm.key.method == "none" else arm.key.method
         row = {
-            "learner": arm.key.task.algo,
+            "learner": arm.key.subject.algo,
             "arm": f"{name} {arm.key.variant}".strip(),
             "seeds": cells["seeds"],
         }
         if timed:
-            row |= {key: cells.get(key, MISSING) for key in ("steps to goal", "censored", "speed-up")}
+            row |= {key: cells.get(key, MISSING) for key in ("steps to goal", "censored")}
             row["mean episodes to goal"] = _estimate(figures, "mean_episodes_to_goal")
         if not stops:
-            row |= {
-                "final return": _estimate(figures, "final_return"),
-                "gain": _estimate(figures, "final_gain"),
-            }
+            row["final return"] = _estimate(figures, "final_return")
         row["violations"] = cells.get("violations", MISSING)
-        if timed:
-            row["verdict"] = cells.get("verdict", MISSING)
+        shown = ("learning", "ending", "verdict") if timed else ("ending",)
+        row |= {key: cells.get(key, MISSING) for key in shown}
         table.append(row)
     # No path of the machine that made them goes into the repository.
     runs = [

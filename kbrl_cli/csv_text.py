@@ -13,6 +13,10 @@ _QUOTE = "'"
 _TRIGGERS = ("=", "+", "-", "@", _QUOTE)
 
 
+class Verbatim(str):
+    """A cell that was read from a file, and goes back as it was: the user's own number, text or formula."""
+
+
 def _needs_quote(text: str) -> bool:
     return text.startswith(("\t", "\r")) or text.lstrip().startswith(_TRIGGERS)
 
@@ -31,7 +35,8 @@ def write_rows(path: Path, header: Iterable[str], rows: Iterable[Iterable[object
     """Write a table with all its text guarded. None is an empty cell, and `above` precedes the header."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
-        [guard(cell) if isinstance(cell, str) else cell for cell in row] for row in chain([header], rows)
+        [guard(cell) if isinstance(cell, str) and not isinstance(cell, Verbatim) else cell for cell in row]
+        for row in chain([header], rows)
     )
     # A file name that is not UTF-8 reaches us with surrogates in it.
     write_bytes(path, (above + text.getvalue()).encode(errors="replace"))

@@ -1,9 +1,9 @@
-"""Runs grouped into arms, which differ only in their seeds, and what each arm is compared with."""
+"""Runs grouped into arms, which differ only in their seeds."""
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -12,10 +12,12 @@ import numpy as np
 
 from kbrl_cli.reports.history import History, read_history
 from kbrl_cli.reports.results import Result
+from kbrl_cli.reports.settings import SavedSettings, Settings, task_of
+from kbrl_cli.reports.statistics import UNLIMITED, Limits
 
 
-class Task(NamedTuple):
-    """What a table's section or a plot is about."""
+class Subject(NamedTuple):
+    """What a section of the report or a plot is about."""
 
     env: str
     obs: str
@@ -26,7 +28,7 @@ class Task(NamedTuple):
 
 
 class ArmKey(NamedTuple):
-    task: Task
+    subject: Subject
     rules: str
     method: str
     variant: str
@@ -34,17 +36,19 @@ class ArmKey(NamedTuple):
 
 
 @dataclass(eq=False)
-class Arm:
+class ArmResults:
     """The figures are of the finished runs. So is the history, unless none has finished."""
 
     key: ArmKey
     runs: list[Result]
     history: History
-    baseline: "Arm | None" = None
+    settings: Settings = field(default_factory=dict)
     # For an ablated arm, the same with all of its rules.
-    whole: "Arm | None" = None
-    # The steps of the longest run among the arms that are compared with one another.
+    whole: "ArmResults | None" = None
+    # The steps that its curve's area spans: those of the longest run on its task, within its own budget.
     horizon: int = 1
+    # The lowest and highest return that any evaluation on its task gave.
+    limits: Limits = UNLIMITED
 
     @property
     def label(self) -> str:
@@ -64,6 +68,13 @@ class Arm:
         """One of `Result`'s figures for each finished run, NaN where it has none."""
         return np.array([getattr(run, figure) for run in self.done], dtype=float)
 
+    def counts(self, name: str) -> np.ndarray:
+        return np.array([run.counts.get(name, np.nan) for run in self.done], dtype=float)
+
+    @cached_property
+    def count_names(self) -> list[str]:
+        return sorted({name for run in self.done for name in run.counts})
+
     @cached_property
     def reached(self) -> np.ndarray:
         """For each finished run, whether it reached the goal. Those that did not are censored."""
@@ -78,73 +89,88 @@ class Arm:
         counted = self.to_goal(unit)
         return bool(np.median(np.where(self.reached, counted, np.inf)) > np.median(counted))
 
+    @cached_property
+    def longest(self) -> int:
+        return max([1, *(run.steps or 0 for run in self.done)])
+
+    @cached_property
+    def budget(self) -> int:
+        """The steps that a run was allowed."""
+        allowed = self.settings.get("steps")
+        return allowed if isinstance(allowed, int) else self.longest
+
+    @cached_property
+    def stops(self) -> bool:
+        """Whether its runs stop at the goal."""
+        early = (self.values("steps") <= self.values("steps_to_goal")) & (self.values("steps") < self.budget)
+        return self.goal is not None and bool(self.settings.get("stop_at_goal", early.any()))
+
     @property
-    def stopped_early(self) -> bool:
-        steps = self.values("steps")
-        return bool(((steps <= self.values("steps_to_goal")) & (steps < self.horizon)).any())
+    def older_format(self) -> bool:
+        """Whether it has runs of format 1, whose summaries lack `stopped_at_goal`."""
+        return any(run.stopped_at_goal is None for run in self.done)
 
     @cached_property
     def areas(self) -> np.ndarray:
+        return self.areas_to(self.horizon)
+
+    def areas_to(self, horizon: int) -> np.ndarray:
         """The area under each finished run's curve. It is empty if a curve is missing."""
         curves = self.history.returns if len(self.history.returns) == len(self.done) else []
-        return np.array([curve.area(self.horizon) for curve in curves])
+        return np.array([curve.area(horizon) for curve in curves])
+
+    def returns_seen(self) -> np.ndarray:
+        seen = [self.values("final_return"), self.values("best_return")]
+        pooled = np.concatenate(
+            [*seen, *self.history.finals.values(), *(curve.values for curve in self.history.returns)]
+        )
+        return pooled[np.isfinite(pooled)]
 
 
-def group_arms(folder: Path, results: Iterable[Result], notes: list[str]) -> list[Arm]:
-    """The arms with their histories, task by task, each baseline ahead of the arms that it serves."""
+def group_arms(folder: Path, results: Iterable[Result], notes: list[str]) -> list[ArmResults]:
+    """The arms with their histories and settings, subject by subject."""
     seeds: dict[ArmKey, dict[int, Result]] = defaultdict(dict)
     for run in sorted(results, key=lambda run: (run.status != "done", run.seed)):
-        key = ArmKey(Task(run.env, run.obs, run.algo), run.rules, run.method, run.variant, run.without)
+        key = ArmKey(Subject(run.env, run.obs, run.algo), run.rules, run.method, run.variant, run.without)
         first = seeds[key].setdefault(run.seed, run)
         if first is not run:
             notes.append(f"Left out: {run.folder} repeats the settings and seed of {first.folder}.")
 
-    arms = {}
+    arms, saved = {}, SavedSettings(folder)
     for key in sorted(seeds, key=_order):
         runs = list(seeds[key].values())
         shown = [run for run in runs if run.status == "done"] or runs
         history = read_history([folder / run.folder for run in shown], key.method != "none", notes)
-        arms[key] = Arm(key, runs, history)
-    _link(arms)
+        arms[key] = ArmResults(key, runs, history, saved.of(runs))
+    for key, arm in arms.items():
+        if key.without:
+            arm.whole = arms.get(key._replace(without=""))
+    set_scales(arms.values())
     return list(arms.values())
 
 
+def set_scales(arms: Iterable[ArmResults]) -> None:
+    """Give the arms of each task their `horizon` and `limits`."""
+    tasks = defaultdict(list)
+    for arm in arms:
+        tasks[task_of(arm.settings)].append(arm)
+    for own in tasks.values():
+        seen = np.concatenate([arm.returns_seen() for arm in own])
+        longest: dict[Subject, int] = defaultdict(int)
+        for arm in own:
+            longest[arm.key.subject] = max(longest[arm.key.subject], arm.longest)
+        for arm in own:
+            arm.horizon = max(arm.longest, min(arm.budget, longest[arm.key.subject]))
+            arm.limits = (float(seen.min()), float(seen.max())) if len(seen) else UNLIMITED
+
+
 def _order(key: ArmKey) -> tuple[object, ...]:
-    return key.task, _natural(key.variant), key.method != "none", key.rules, key.method, _natural(key.without)
+    return (
+        *(key.subject, _natural(key.variant)),
+        *(key.method != "none", key.rules, key.method, _natural(key.without)),
+    )
 
 
 def _natural(text: str) -> list[object]:
     """Sorts line 9 before line 10."""
     return [float(part) if odd % 2 else part for odd, part in enumerate(re.split(r"(\d+\.?\d*)", text))]
-
-
-def _settings(variant: str) -> frozenset[str]:
-    return frozenset(filter(None, re.split(r", (?=[\w.]+=)", variant)))
-
-
-def _baseline(own: frozenset[str], baselines: list[tuple[frozenset[str], Arm]]) -> Arm | None:
-    """The one that shares most settings and has no other. It lacks those, like p0, that need rules."""
-    if fitting := [(settings, arm) for settings, arm in baselines if settings <= own]:
-        return max(fitting, key=lambda pair: len(pair[0]))[1]
-    # An experiment may give each arm a label of its own, which parts no arm from its only baseline.
-    labelled = [arm for settings, arm in baselines if all(pair.startswith("arm=") for pair in settings - own)]
-    return labelled[0] if len(labelled) == 1 else None
-
-
-def _link(arms: dict[ArmKey, Arm]) -> None:
-    baselines = defaultdict(list)
-    for key, arm in arms.items():
-        if key.method == "none":
-            baselines[key.task].append((_settings(key.variant), arm))
-
-    families = defaultdict(list)
-    for key, arm in arms.items():
-        if key.method != "none":
-            arm.baseline = _baseline(_settings(key.variant), baselines[key.task])
-        if key.without:
-            arm.whole = arms.get(key._replace(without=""))
-        families[key.task, (arm.baseline or arm).key.variant].append(arm)
-    for family in families.values():
-        horizon = max([1, *(run.steps or 0 for arm in family for run in arm.done)])
-        for arm in family:
-            arm.horizon = horizon

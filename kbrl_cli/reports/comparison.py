@@ -1,108 +1,146 @@
-"""One arm against another: how much faster, how likely better, and the verdict."""
+"""One arm against another: the findings on learning and on the ending, and the verdict."""
 
-from collections import defaultdict
-from collections.abc import Iterable
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
-from kbrl_cli.reports import statistics
-from kbrl_cli.reports.arms import Arm
-from kbrl_cli.reports.statistics import Estimate
+from kbrl_cli.reports import measures
+from kbrl_cli.reports.arms import ArmResults
+from kbrl_cli.reports.measures import Measure, Metric
+from kbrl_cli.reports.statistics import LEVEL, Estimate
 
-Verdict = Literal["helps", "hurts", "cannot tell"]
+CANNOT_TELL = "cannot tell"
+LEARNING, ENDING, METRIC = "learning", "ending", "metric"
+_WORDS = {LEARNING: {1: "sooner", -1: "slower"}, ENDING: {1: "higher", -1: "lower"}}
+_WORDS[METRIC] = _WORDS[ENDING]
+_VERDICTS = {(): CANNOT_TELL, (1,): "helps", (-1,): "hurts", (-1, 1): "mixed"}
+
+Pair = tuple[ArmResults, ArmResults]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """One test. The interval and the p-value allow for the other tests of its family."""
+
+    measure: Measure
+    effect: Estimate
+    p: float
+    # 1 or -1 where the difference is found to be positive or negative, and else 0.
+    sign: int
+    tests: int
+
+    @property
+    def seeds_needed(self) -> int | None:
+        return None if self.sign else self.measure.difference.seeds_needed(self.tests)
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`arm` against `reference`. Gains are the arm's figure less the reference's."""
+    """`arm` against `reference`. What the two arms cannot be compared on has no evidence."""
 
-    arm: Arm
-    reference: Arm
-    verdict: Verdict
-    probability_of_improvement: float
-    # None without a goal, or where both medians are censored. Where one is, it is only a bound.
-    speedup: Estimate | None
-    speedup_bound: Literal["at least", "at most"] | None
-    final_gain: Estimate
-    area_gain: Estimate | None
-    # It learns sooner, yet the same test finds its final return lower.
-    ends_lower: bool
+    arm: ArmResults
+    reference: ArmResults
+    evidence: dict[str, Evidence]
+    metric: Metric | None = None
+
+    @property
+    def kinds(self) -> tuple[str, ...]:
+        """The findings that the verdict follows from."""
+        return (METRIC,) if self.metric else (LEARNING, ENDING)
+
+    def sign(self, kind: str) -> int:
+        return self.evidence[kind].sign if kind in self.evidence else 0
+
+    def finding(self, kind: str) -> str:
+        return _WORDS[kind].get(self.sign(kind), CANNOT_TELL)
+
+    @property
+    def better(self) -> int:
+        """The sign of a difference that favours the arm."""
+        return -1 if self.metric and not self.metric.higher_is_better else 1
+
+    @property
+    def verdict(self) -> str:
+        return _VERDICTS[tuple(sorted({self.better * self.sign(kind) for kind in self.kinds} - {0}))]
 
     @property
     def provisional(self) -> bool:
         """Runs that have failed or not finished may be the slow ones."""
         return any(len(side.done) < len(side.runs) for side in (self.arm, self.reference))
 
-
-def compare(arm: Arm, reference: Arm) -> Comparison:
-    """Both arms need a finished run."""
-    with_areas = bool(len(arm.areas) and len(reference.areas))
-    merit, other_merit = _merits(arm, reference, with_areas)
-    probability = statistics.probability_of_improvement(merit, other_merit)
-    verdict: Verdict = "cannot tell"
-    if statistics.differ(merit, other_merit):
-        verdict = "helps" if probability > 0.5 else "hurts"
-
-    speedup = None
-    censored, reference_censored = (side.median_is_censored("steps") for side in (arm, reference))
-    if not (censored and reference_censored):
-        # An untrained network can meet a low goal at step 0.
-        speedup = statistics.ratio_of_medians(
-            *(side.to_goal("steps").clip(min=1) for side in (reference, arm))
-        )
-    bound: Literal["at least", "at most"] | None = None
-    if censored != reference_censored:
-        bound = "at most" if censored else "at least"
-
-    finals = arm.values("final_return"), reference.values("final_return")
-    return Comparison(
-        arm,
-        reference,
-        verdict,
-        probability,
-        speedup,
-        bound,
-        final_gain=statistics.mean_difference(*finals),
-        area_gain=statistics.mean_difference(arm.areas, reference.areas) if with_areas else None,
-        ends_lower=verdict == "helps"
-        and not (arm.stopped_early or reference.stopped_early)
-        and statistics.probability_of_improvement(*finals) < 0.5
-        and statistics.differ(*finals),
-    )
+    @property
+    def added_violations(self) -> float:
+        """How many more violations a run of the reference has, or 0 where they were not counted."""
+        added = self.reference.values("violations").mean() - self.arm.values("violations").mean()
+        return float(np.nan_to_num(added))
 
 
-def _merits(arm: Arm, reference: Arm, with_areas: bool) -> list[np.ndarray]:
-    """Each run's place in one order of both arms' runs, higher being better.
+def compare(family: Sequence[Pair], metric: Metric | None = None) -> list[Comparison]:
+    """Compare arms with their references, so that the chance of any wrong finding is at most `LEVEL`.
 
-    Reaching the goal sooner is better, and runs that never do come last, by the area under their
-    curves. One order means one test, so the verdict errs at the test's level and no more.
+    Each arm needs a finished run. The findings on a metric give the verdicts alone, so have their own level.
     """
-    sides = arm, reference
-    reached = np.concatenate([side.reached for side in sides])
-    steps = np.concatenate([side.to_goal("steps") for side in sides])
-    scores = np.concatenate([side.areas if with_areas else side.values("final_return") for side in sides])
-    keys = np.column_stack([reached, np.where(reached, -steps, scores)])
-    places = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
-    return np.split(places, [len(arm.done)])
+    measured = []
+    for pair in family:
+        found = {LEARNING: measures.learning(*pair), ENDING: measures.ending(*pair)}
+        found[METRIC] = measures.measure(metric, *pair) if metric else None
+        measured.append({kind: measure for kind, measure in found.items() if measure})
+    tests = Counter(
+        kind == METRIC for own in measured for kind, measure in own.items() if measure.difference.testable
+    )
+    return [
+        Comparison(
+            *pair,
+            {kind: _evidence(measure, tests[kind == METRIC] or 1) for kind, measure in own.items()},
+            metric,
+        )
+        for pair, own in zip(family, measured, strict=True)
+    ]
 
 
-def against_baselines(arms: Iterable[Arm]) -> dict[Arm, Comparison]:
+def _evidence(measure: Measure, tests: int) -> Evidence:
+    effect, p = measure.difference.test(tests)
+    sign = int(np.sign(effect.value)) if p < LEVEL else 0
+    if measure.ratio:
+        # Rounded, so that twice as fast is 2 after the logarithm too.
+        effect = Estimate(*(round(math.exp(each), 12) for each in vars(effect).values() if each is not None))
+    return Evidence(measure, effect, p, sign, tests)
+
+
+def against_baselines(
+    baselines: Mapping[ArmResults, ArmResults], metric: Metric | None
+) -> dict[ArmResults, Comparison]:
+    """An environment's comparisons are one family. Ablated arms form others, to cost the rest no power."""
+    families = defaultdict(list)
+    for arm, baseline in baselines.items():
+        if arm.done and baseline.done:
+            families[arm.key.subject.env, arm.whole].append((arm, baseline))
+    return {each.arm: each for family in families.values() for each in compare(family, metric)}
+
+
+def rank_rules(arms: Iterable[ArmResults], metric: Metric | None) -> dict[ArmResults, list[Comparison]]:
+    """For each arm with ablations, itself against each of them, the rule that is worth most first."""
+    families = defaultdict(list)
+    for arm in arms:
+        if arm.done and arm.whole and arm.whole.done:
+            families[arm.whole].append((arm.whole, arm))
     return {
-        arm: compare(arm, arm.baseline) for arm in arms if arm.done and arm.baseline and arm.baseline.done
+        whole: sorted(compare(family, metric), key=_worth, reverse=True) for whole, family in families.items()
     }
 
 
-def rank_rules(arms: Iterable[Arm]) -> dict[Arm, list[Comparison]]:
-    """For each arm with ablations, itself against each of them, the rule that is worth most first."""
-    rankings = defaultdict(list)
-    for arm in arms:
-        if arm.done and arm.whole and arm.whole.done:
-            rankings[arm.whole].append(compare(arm.whole, arm))
-    return {whole: sorted(ranking, key=_worth, reverse=True) for whole, ranking in rankings.items()}
-
-
-def _worth(comparison: Comparison) -> tuple[float, float]:
-    # The probability is 1 for every rule that clearly matters, and the gain then tells them apart.
-    return comparison.probability_of_improvement, (comparison.area_gain or comparison.final_gain).value
+def _worth(comparison: Comparison) -> list[float]:
+    """Violations prevented, then the findings, and then the sizes of the effects."""
+    found = sum(comparison.better * comparison.sign(kind) for kind in comparison.kinds)
+    if comparison.metric:
+        own = comparison.evidence.get(METRIC)
+        return [comparison.better * own.effect.value if own else -math.inf]
+    # One rule's learning may be a speed-up and another's an area, and a probability suits both.
+    chances = [each.measure.difference.probability_of_improvement for each in comparison.evidence.values()]
+    gain = measures.area(comparison.arm, comparison.reference) or measures.ending(
+        comparison.arm, comparison.reference
+    )
+    return [max(0, comparison.added_violations), found, sum(chances), gain.difference.value if gain else 0]

@@ -4,14 +4,13 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 
 from kbrl_cli.csv_text import unguard
 from kbrl_cli.errors import UserError
-from kbrl_cli.reports.saved import empty_table, read_table
+from kbrl_cli.reports.saved import Columns, no_rows, read_columns
 
 _EVAL = {"step": float, "mode": str, "mean_return": float}
 _PROGRESS = {"step": float, "advice_rate": float}
@@ -60,27 +59,29 @@ def read_history(folders: Sequence[Path], with_rules: bool, notes: list[str]) ->
     history, tallies = History(), []
     for folder in folders:
         evaluations = _read(folder / "eval.csv", _EVAL, notes)
-        steps, modes, returns = (evaluations[column].to_numpy() for column in _EVAL)
+        steps, modes, returns = (evaluations[column] for column in _EVAL)
         history.returns += _curves(steps[modes == "agent"], returns[modes == "agent"])
         for mode, last in dict(zip(modes, returns, strict=True)).items():
             if np.isfinite(last):
                 history.finals[mode].append(last)
         if with_rules:
             progress = _read(folder / "progress.csv", _PROGRESS, notes)
-            history.advice += _curves(progress["step"].to_numpy(), progress["advice_rate"].to_numpy())
+            history.advice += _curves(progress["step"], progress["advice_rate"])
             tallies.append(_read(folder / "rules.csv", _RULES, notes))
     if tallies:
-        history.rules = _rule_histories(pd.concat(tallies, ignore_index=True))
+        history.rules = _rule_histories(
+            {name: np.concatenate([run[name] for run in tallies]) for name in _RULES}
+        )
     return history
 
 
-def _read(path: Path, columns: Mapping[str, Any], notes: list[str]) -> pd.DataFrame:
+def _read(path: Path, columns: Mapping[str, type], notes: list[str]) -> Columns:
     """One run's damaged file should not cost the report of all the others."""
     try:
-        return read_table(path, columns)
+        return read_columns(path, columns)
     except UserError as error:
         notes.append(f"Left out: {error}.")
-        return empty_table(columns)
+        return no_rows(columns)
 
 
 def _curves(steps: np.ndarray, values: np.ndarray) -> list[Curve]:
@@ -90,15 +91,18 @@ def _curves(steps: np.ndarray, values: np.ndarray) -> list[Curve]:
     return [Curve(ordered, values[valid][::-1][last])] if valid.any() else []
 
 
-def _rule_histories(rows: pd.DataFrame) -> list[RuleHistory]:
-    rows = rows.replace([np.inf, -np.inf], np.nan).dropna(subset=["step", "rule", *_TALLIES])
+def _rule_histories(rows: Columns) -> list[RuleHistory]:
+    valid = np.isfinite([rows[name] for name in ("step", "rule", *_TALLIES)]).all(0)
+    rows = {name: column[valid] for name, column in rows.items()}
     # Every so many of the recorded steps, counted back from the last, so that no interval is empty.
     recorded = np.unique(rows["step"])
     ends = recorded[:: -(len(recorded) // _RULE_INTERVALS + 1)][::-1]
     histories = []
-    for _, own in rows.groupby("rule"):
+    order = np.argsort(rows["rule"], kind="stable")
+    for places in np.split(order, np.unique(rows["rule"][order], return_index=True)[1])[1:]:
+        own = {name: column[places] for name, column in rows.items()}
         interval = np.searchsorted(ends, own["step"])
         sums = (np.bincount(interval, own[tally], len(ends)) for tally in _TALLIES)
-        line, text = own["line"].iloc[0], unguard(str(own["text"].iloc[0]))
+        line, text = own["line"][0], unguard(own["text"][0])
         histories.append(RuleHistory(f"line {line:.0f}: {text}" if line > 0 else text, ends, *sums))
     return histories

@@ -13,10 +13,10 @@ from matplotlib.backends.backend_pdf import PdfPages
 from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
-from kbrl_cli.reports.arms import Arm
+from kbrl_cli.reports.arms import ArmResults
 from kbrl_cli.reports.history import Curve, RuleHistory
 from kbrl_cli.reports.statistics import CONFIDENCE, mean_band
-from kbrl_cli.reports.tables import one_line
+from kbrl_cli.reports.tables import number, one_line
 
 # Okabe and Ito's colours, which the colour-blind can tell apart, and two more. Baselines are grey.
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933")
@@ -24,6 +24,8 @@ GREY = "#555555"
 ARMS_A_PLOT = len(COLOURS)
 _RULES_A_PLOT = 24
 _POINTS = 400
+# The share of a mean curve that may lie below the plot.
+_LOW_SHARE = 0.2
 # Margins are fixed, in inches: an automatic layout would draw every figure twice.
 _WIDTH, _LINE = 9.0, 0.21
 STYLE: dict[Any, Any] = {
@@ -40,7 +42,7 @@ STYLE: dict[Any, Any] = {
 }
 
 
-def draw(groups: Sequence[Sequence[Arm]]) -> tuple[list[dict[str, bytes]], bytes]:
+def draw(groups: Sequence[Sequence[ArmResults]]) -> tuple[list[dict[str, bytes]], bytes]:
     """Each group's "curves" and "rules" as PNG, where it has them, and a PDF with a page of curves a group.
 
     It is one PDF because embedding the font takes longer than drawing a plot.
@@ -59,11 +61,11 @@ def draw(groups: Sequence[Sequence[Arm]]) -> tuple[list[dict[str, bytes]], bytes
     return images, pdf.getvalue()
 
 
-def learning_curves(arms: Sequence[Arm]) -> Figure | None:
+def learning_curves(arms: Sequence[ArmResults]) -> Figure | None:
     if not any(arm.history.returns for arm in arms):
         return None
     figure = Figure()
-    axes = figure.add_subplot(title=_clip(str(arms[0].key.task)), xlabel="training steps")
+    axes = figure.add_subplot(title=_clip(str(arms[0].key.subject)), xlabel="training steps")
     axes.set_ylabel(f"return with advice off (mean, {CONFIDENCE:.0%} band)")
     alone: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for arm, colour in _coloured(arms):
@@ -78,6 +80,7 @@ def learning_curves(arms: Sequence[Arm]) -> Figure | None:
         axes.axhline(np.mean(levels), color=colours[-1], linestyle="--", linewidth=1, label=label)
     for goal in sorted({arm.goal for arm in arms if arm.goal is not None}):
         axes.axhline(goal, color="black", linestyle=":", linewidth=1, label=f"goal: {goal:g}")
+    _focus(axes)
     below = 0.65 + _LINE * len(axes.lines)
     figure.set_size_inches(_WIDTH, below + 4.0)
     _place(figure, axes, 0.85, below, _WIDTH - 1.15, 3.65)
@@ -85,7 +88,21 @@ def learning_curves(arms: Sequence[Arm]) -> Figure | None:
     return figure
 
 
-def rule_activity(arms: Sequence[Arm]) -> Figure | None:
+def _focus(axes: Axes) -> None:
+    """Cut off the bottom of the plot where only the first evaluations, brief dips or bands reach it."""
+    lines = [np.asarray(line.get_ydata()) for line in axes.lines]
+    lowest, highest = axes.dataLim.intervaly
+    typical = (np.quantile(values[1:], _LOW_SHARE) for values in lines if len(values) > 1)
+    # With 0 among them, a return that rises from there is shown from its start.
+    floor = min(0, *typical, *(values[-1] for values in lines))
+    ceiling = max(highest, *(values.max() for values in lines))
+    span = ceiling - floor
+    if span > 0 and lowest < floor - span / 2:
+        axes.set_ylim(floor - span / 4, ceiling + span / 20)
+        axes.set_title(f"the axis is cut: returns go down to {number(lowest)}", loc="right", size=8)
+
+
+def rule_activity(arms: Sequence[ArmResults]) -> Figure | None:
     """The advice rate, and below it each rule's firing and agreement."""
     advised = [(arm, colour) for arm, colour in _coloured(arms) if arm.history.advice]
     rules = [(colour, rule) for arm, colour in _coloured(arms) if not arm.whole for rule in arm.history.rules]
@@ -95,7 +112,9 @@ def rule_activity(arms: Sequence[Arm]) -> Figure | None:
     shown = [rules[row] for row in sorted(busiest)]
     below = (_LINE * len(shown) + 1.4 if shown else 0) + 0.6 + _LINE * len(advised)
     figure = Figure(figsize=(_WIDTH, below + 2.1))
-    axes = figure.add_subplot(title=f"Advice rate: {_clip(str(arms[0].key.task))}", xlabel="training steps")
+    axes = figure.add_subplot(
+        title=f"Advice rate: {_clip(str(arms[0].key.subject))}", xlabel="training steps"
+    )
     _place(figure, axes, 0.85, below, _WIDTH - 1.15, 1.75)
     for arm, colour in advised:
         _draw_advice(axes, arm, colour)
@@ -110,7 +129,7 @@ def rule_activity(arms: Sequence[Arm]) -> Figure | None:
     return figure
 
 
-def _coloured(arms: Sequence[Arm]) -> list[tuple[Arm, str]]:
+def _coloured(arms: Sequence[ArmResults]) -> list[tuple[ArmResults, str]]:
     lone_baseline = sum(arm.key.method == "none" for arm in arms) == 1
     colours = iter(COLOURS)
     return [(arm, GREY if lone_baseline and arm.key.method == "none" else next(colours)) for arm in arms]
@@ -134,14 +153,14 @@ def draw_mean(axes: Axes, curves: Sequence[Curve], colour: str, label: str) -> N
     axes.fill_between(steps, low, high, color=colour, alpha=0.18, linewidth=0)
 
 
-def _draw_advice(axes: Axes, arm: Arm, colour: str) -> None:
+def _draw_advice(axes: Axes, arm: ArmResults, colour: str) -> None:
     """The mean of the runs that are still training: one that has stopped takes no advice."""
     steps, values = _aligned(arm.history.advice)
     training = np.array([steps <= curve.steps[-1] for curve in arm.history.advice])
     _draw_line(axes, Curve(steps, values.mean(0, where=training)), colour, _label(arm, len(values)))
 
 
-def _label(arm: Arm, seeds: int) -> str:
+def _label(arm: ArmResults, seeds: int) -> str:
     return f"{seeds} seed{'s' * (seeds > 1)}{', unfinished' * (not arm.done)}: {_clip(arm.label)}"
 
 

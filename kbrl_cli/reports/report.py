@@ -14,11 +14,14 @@ import pandas as pd
 from kbrl_cli.atomic import write_bytes
 from kbrl_cli.errors import UserError
 from kbrl_cli.reports import markup, plots, tables
-from kbrl_cli.reports.arms import Arm, group_arms
+from kbrl_cli.reports.arms import ArmResults, group_arms
+from kbrl_cli.reports.baselines import pair_with_baselines
 from kbrl_cli.reports.caveats import METHOD, caveats
-from kbrl_cli.reports.comparison import Comparison, against_baselines, rank_rules
-from kbrl_cli.reports.figures import Figures, arm_figures, comparison_figures, identity
+from kbrl_cli.reports.comparison import against_baselines, rank_rules
+from kbrl_cli.reports.figures import Figures, arm_figures, comparison_figures
+from kbrl_cli.reports.measures import find_metric
 from kbrl_cli.reports.results import Result, save_results, write_csv
+from kbrl_cli.reports.settings import MANIFEST
 from kbrl_cli.reports.survey import survey
 from kbrl_cli.reports.tables import Table
 
@@ -32,8 +35,9 @@ class Report:
     folder: Path
     results: list[Result]
     # Each arm's figures, with those of its comparison with the baseline if it has one.
-    figures: dict[Arm, Figures]
-    rankings: dict[Arm, list[Comparison]]
+    figures: dict[ArmResults, Figures]
+    # For each arm with ablations, a row for each rule: its ablated arm, and the whole arm against that.
+    rankings: dict[ArmResults, list[Figures]]
     notes: list[str]
 
     @property
@@ -42,17 +46,14 @@ class Report:
 
     @property
     def headline(self) -> list[Table]:
-        return [tables.overview(self.figures), *(tables.ranking(*item) for item in self.rankings.items())]
+        ranked = (table for item in self.rankings.items() for table in tables.ranking(*item))
+        found = [tables.overview(self.figures), tables.findings(self.figures), *ranked]
+        return [table for table in found if table.rows]
 
     def as_json(self) -> dict[str, Any]:
-        ranked = [
-            identity(comparison.reference) | {"rank": rank} | comparison_figures(comparison)
-            for ranking in self.rankings.values()
-            for rank, comparison in enumerate(ranking, 1)
-        ]
         return {
             "arms": list(self.figures.values()),
-            "ranking": ranked,
+            "ranking": [row for ranking in self.rankings.values() for row in ranking],
             "notes": self.notes,
             "page": str(self.page),
         }
@@ -66,28 +67,39 @@ class _Section:
     plots: dict[str, bytes]
 
 
-def build_report(folder: Path) -> Report:
-    """The figures and verdicts. It writes nothing."""
+def build_report(folder: Path, baseline: str | None = None, metric: str | None = None) -> Report:
+    """The figures and verdicts, against the arm named `baseline` and on `metric`. It writes nothing."""
     left_out: list[str] = []
     results = survey(folder, left_out)
     arms = group_arms(folder, results, left_out)
-    comparisons, rankings = against_baselines(arms), rank_rules(arms)
+    chosen = None if metric is None else find_metric(metric, arms)
+    on_pairs: list[str] = []
+    baselines = pair_with_baselines(arms, baseline, (folder / MANIFEST).exists(), on_pairs)
+    comparisons, ranked = against_baselines(baselines, chosen), rank_rules(arms, chosen)
     figures = {arm: arm_figures(arm) for arm in arms}
+    rankings = {
+        whole: [
+            figures[each.reference] | {"rank": rank} | comparison_figures(each)
+            for rank, each in enumerate(ranking, 1)
+        ]
+        for whole, ranking in ranked.items()
+    }
     for arm, comparison in comparisons.items():
         figures[arm] |= comparison_figures(comparison)
 
     if (more := len(left_out) - _MOST_FILE_NOTES) > 0:
         left_out[_MOST_FILE_NOTES:] = [f"Left out: {more} more."]
-    verdicts = [*comparisons.values(), *(each for ranking in rankings.values() for each in ranking)]
-    notes = caveats(arms, verdicts) + left_out
+    shown = [each for each in comparisons.values() if not each.arm.whole]
+    shown += [each for ranking in ranked.values() for each in ranking]
+    notes = on_pairs + caveats(figures, shown) + left_out
     if (plotted := len(list(_plot_groups(arms)))) > _MOST_PLOTS:
         notes.append(f"Only the first {_MOST_PLOTS} of {plotted} groups of arms are plotted.")
     return Report(folder, results, figures, rankings, [tables.one_line(note) for note in notes])
 
 
-def write_report(folder: Path) -> Report:
+def write_report(folder: Path, baseline: str | None = None, metric: str | None = None) -> Report:
     """Write results.csv, report.html and the folder `report` for a sweep, a folder of runs or one run."""
-    report = build_report(folder)
+    report = build_report(folder, baseline, metric)
     files = folder / FILES
     if files.is_symlink() or files.is_file():
         raise UserError(f"{files} is in the way of the report's own folder of that name: move it")
@@ -112,26 +124,30 @@ def write_report(folder: Path) -> Report:
     return report
 
 
-def _plot_groups(arms: Sequence[Arm]) -> Iterator[list[Arm]]:
-    """Each task's arms, as many together as there are colours."""
-    for _, own in groupby(arms, lambda arm: arm.key.task):
-        task = list(own)
-        for start in range(0, len(task), plots.ARMS_A_PLOT):
-            yield task[start : start + plots.ARMS_A_PLOT]
+def _plot_groups(arms: Sequence[ArmResults]) -> Iterator[list[ArmResults]]:
+    """Each subject's arms, as many together as there are colours."""
+    for _, own in groupby(arms, lambda arm: arm.key.subject):
+        subject = list(own)
+        for start in range(0, len(subject), plots.ARMS_A_PLOT):
+            yield subject[start : start + plots.ARMS_A_PLOT]
 
 
-def _sections(report: Report, groups: list[list[Arm]], images: list[dict[str, bytes]]) -> list[_Section]:
+def _sections(
+    report: Report, groups: list[list[ArmResults]], images: list[dict[str, bytes]]
+) -> list[_Section]:
     arms = list(report.figures)
     sections = {
-        task: _Section(
-            tables.one_line(str(task)), tables.details({arm: report.figures[arm] for arm in own}), {}
+        subject: _Section(
+            tables.one_line(str(subject)), tables.details({arm: report.figures[arm] for arm in own}), {}
         )
-        for task, own in groupby(arms, lambda arm: arm.key.task)
+        for subject, own in groupby(arms, lambda arm: arm.key.subject)
     }
     for number, (group, own_images) in enumerate(zip(groups, images, strict=True), 1):
-        task = group[0].key.task
-        words = "-".join(re.findall("[a-z0-9]+", " ".join(task).lower()))[-80:]
-        sections[task].plots.update({f"{name}-{words}-{number}.png": png for name, png in own_images.items()})
+        subject = group[0].key.subject
+        words = "-".join(re.findall("[a-z0-9]+", " ".join(subject).lower()))[-80:]
+        sections[subject].plots.update(
+            {f"{name}-{words}-{number}.png": png for name, png in own_images.items()}
+        )
     return list(sections.values())
 
 

@@ -1,75 +1,55 @@
 """Estimates, intervals and tests over seeds. Every sample is a 1-D array with one value a run."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from math import comb, sqrt
+import math
+import warnings
+from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 LEVEL = 0.05
 CONFIDENCE = 1 - LEVEL
-RESAMPLES = 2000
-# Each call seeds its own generator, so a figure does not depend on what else is in the report.
-SEED = 0
+POWER = 0.8
+# Welch's test errs a little too often where about half of the seeds collapse, so findings have room to spare.
+MARGIN = 1.25
+SEED_COUNTS = np.array([*range(4, 20), *range(20, 50, 5), *range(50, 100, 10), *range(100, 1001, 100)])
+
+# The lowest and highest value that a figure can take.
+Limits = tuple[float, float]
+UNLIMITED = (-math.inf, math.inf)
 
 
 @dataclass(frozen=True)
 class Estimate:
-    """A value and its confidence interval. One seed gives no interval."""
+    """A value and its confidence interval, unless there are too few seeds for one."""
 
     value: float
     low: float | None = None
     high: float | None = None
 
-
-def _stretch(seeds: int) -> float:
-    """How much too narrow a percentile interval is with this few seeds.
-
-    It uses the normal quantile and the plug-in variance where Student's quantile and the unbiased
-    variance are due, so that unstretched it covers about 84% with five seeds.
-    """
-    quantile = 1 - LEVEL / 2
-    return sqrt(seeds / (seeds - 1)) * special.stdtrit(seeds - 1, quantile) / special.ndtri(quantile)
+    def within(self, limits: Limits) -> "Estimate":
+        if self.low is None or self.high is None:
+            return self
+        return replace(self, low=max(self.low, limits[0]), high=min(self.high, limits[1]))
 
 
-def _bootstrap(statistic: Callable[..., np.ndarray], *samples: np.ndarray, stretch: bool = True) -> Estimate:
-    """`statistic` of independent samples, which reduces their last axis, with a percentile interval."""
-    value = float(statistic(*samples))
-    seeds = min(map(len, samples))
-    if seeds < 2:
+def _all_equal(*samples: np.ndarray) -> bool:
+    """Whether the values are all one, but for rounding."""
+    pooled = np.concatenate(samples)
+    return bool(np.ptp(pooled) <= 1e-12 * np.abs(pooled).max())
+
+
+def mean(sample: np.ndarray, limits: Limits = UNLIMITED) -> Estimate:
+    """With Student's interval."""
+    value = float(sample.mean())
+    if len(sample) < 2:
         return Estimate(value)
-    rng = np.random.default_rng(SEED)
-    resampled = statistic(*(rng.choice(np.sort(sample), (RESAMPLES, len(sample))) for sample in samples))
-    offsets = np.quantile(resampled, [LEVEL / 2, 1 - LEVEL / 2]) - value
-    low, high = value + offsets * (_stretch(seeds) if stretch else 1)
-    return Estimate(value, float(low), float(high))
-
-
-def mean(sample: np.ndarray) -> Estimate:
-    return _bootstrap(lambda values: values.mean(-1), sample)
-
-
-def mean_difference(sample: np.ndarray, other: np.ndarray) -> Estimate:
-    return _bootstrap(lambda first, second: first.mean(-1) - second.mean(-1), sample, other)
-
-
-def interquartile_mean(sample: np.ndarray) -> float:
-    """The mean of the middle half of the runs."""
-    return float(stats.trim_mean(sample, 0.25))
-
-
-def ratio_of_medians(numerator: np.ndarray, denominator: np.ndarray) -> Estimate:
-    """For positive samples. The interval is found on the log scale, so it is the same either way up."""
-    log = _bootstrap(
-        lambda top, bottom: np.log(np.median(top, -1) / np.median(bottom, -1)),
-        numerator,
-        denominator,
-        # Resampled medians scatter widely enough by themselves from four seeds on.
-        stretch=min(len(numerator), len(denominator)) < 4,
+    if _all_equal(sample):
+        return Estimate(value, value, value)
+    scale = sample.std(ddof=1) / math.sqrt(len(sample))
+    return Estimate(value, *map(float, stats.t.interval(CONFIDENCE, len(sample) - 1, value, scale))).within(
+        limits
     )
-    ends = [float(np.exp(end)) for end in (log.low, log.high) if end is not None]
-    return Estimate(float(np.median(numerator) / np.median(denominator)), *ends)
 
 
 def mean_band(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -77,32 +57,76 @@ def mean_band(curves: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     seeds = len(curves)
     if seeds < 2:
         return curves[0], np.zeros_like(curves[0])
-    return curves.mean(0), special.stdtrit(seeds - 1, 1 - LEVEL / 2) * curves.std(0, ddof=1) / sqrt(seeds)
+    return curves.mean(0), stats.t.ppf(1 - LEVEL / 2, seeds - 1) * curves.std(0, ddof=1) / math.sqrt(seeds)
 
 
-def probability_of_improvement(sample: np.ndarray, other: np.ndarray) -> float:
-    """The chance that a run of `sample` is above one of `other`, a tie counting half."""
-    ordered = np.sort(other)
-    beaten = ordered.searchsorted(sample, "left") + ordered.searchsorted(sample, "right")
-    return float(beaten.mean() / (2 * len(other)))
+def interquartile_mean(sample: np.ndarray) -> float:
+    """The mean of the middle half of the runs."""
+    return float(stats.trim_mean(sample, 0.25))
 
 
-def can_differ(seeds: int, other_seeds: int) -> bool:
-    """Whether any outcome at all could pass `differ` with this many seeds."""
-    return 2 / comb(seeds + other_seeds, seeds) <= LEVEL
+@dataclass(frozen=True)
+class Difference:
+    """The mean of `sample` less that of `other`."""
 
+    sample: np.ndarray
+    other: np.ndarray
+    limits: Limits = UNLIMITED
 
-def differ(sample: np.ndarray, other: np.ndarray) -> bool:
-    """The two-sided Mann-Whitney test at `LEVEL`, by permutation, so that few seeds and ties are safe."""
-    if not can_differ(len(sample), len(other)):
-        return False
-    ranks = stats.rankdata(np.concatenate([sample, other]))
-    test = stats.permutation_test(
-        (np.sort(ranks[: len(sample)]), np.sort(ranks[len(sample) :])),
-        lambda first, _, axis: first.sum(axis),
-        vectorized=True,
-        n_resamples=2 * RESAMPLES,
-        batch=500,
-        rng=SEED,
-    )
-    return bool(test.pvalue <= LEVEL)
+    @property
+    def value(self) -> float:
+        return 0.0 if _all_equal(self.sample, self.other) else float(self.sample.mean() - self.other.mean())
+
+    @property
+    def least_p(self) -> float:
+        """The chance that equal arms fall wholly apart. No outcome is rarer, whatever a t test says."""
+        seeds = len(self.sample), len(self.other)
+        return 1.0 if min(seeds) < 2 else 2 / math.comb(sum(seeds), seeds[0])
+
+    @property
+    def testable(self) -> bool:
+        """Whether there are enough seeds for any outcome to give a finding."""
+        return self.least_p < LEVEL
+
+    @property
+    def probability_of_improvement(self) -> float:
+        """The chance that a run of `sample` is above one of `other`, a tie counting half."""
+        return float((np.sign(self.sample[:, None] - self.other).mean() + 1) / 2)
+
+    def estimate(self) -> Estimate:
+        """With Welch's interval."""
+        return self._welch(1)[0]
+
+    def test(self, tests: int) -> tuple[Estimate, float]:
+        """The estimate and the two-sided p-value, as one of `tests` (Bonferroni).
+
+        The interval excludes 0 exactly when the p-value is below `LEVEL`.
+        """
+        estimate, p = self._welch(tests * MARGIN)
+        return estimate if self.testable else Estimate(self.value), max(self.least_p, p)
+
+    def _welch(self, shares: float) -> tuple[Estimate, float]:
+        value = self.value
+        if min(len(self.sample), len(self.other)) < 2:
+            return Estimate(value), 1.0
+        if _all_equal(self.sample) and _all_equal(self.other):
+            return Estimate(value, value, value), float(value == 0)
+        with warnings.catch_warnings():
+            # SciPy warns of an arm whose runs all score alike, which is usual at the highest return.
+            warnings.filterwarnings("ignore", "Precision loss")
+            test = stats.ttest_ind(self.sample, self.other, equal_var=False)
+        span = self.limits[1] - self.limits[0]
+        estimate = Estimate(value, *map(float, test.confidence_interval(1 - LEVEL / shares)))
+        return estimate.within((-span, span)), min(1.0, float(test.pvalue) * shares)
+
+    def seeds_needed(self, tests: int) -> int | None:
+        """Seeds an arm that would find a difference and spread like these with probability `POWER`."""
+        fewest = min(len(self.sample), len(self.other))
+        if fewest < 2 or not self.value:
+            return None
+        variances = np.array([self.sample.var(ddof=1), self.other.var(ddof=1)])
+        total = variances.sum()
+        freedom = (SEED_COUNTS - 1) / (((variances / total) ** 2).sum() if total else 1)
+        quantiles = stats.t.ppf([[1 - LEVEL / (tests * MARGIN) / 2], [POWER]], freedom).sum(0)
+        enough = quantiles * np.sqrt(total / SEED_COUNTS) <= abs(self.value)
+        return min(SEED_COUNTS[enough & (fewest < SEED_COUNTS)].tolist(), default=None)

@@ -8,12 +8,11 @@ from typing import Any
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.reading import read_json, reading
-from kbrl_cli.reports.results import RESULTS, Result, read_results, refreshed
+from kbrl_cli.reports.results import RESULTS, Result, read_plan, refreshed
+from kbrl_cli.reports.settings import CODE, MANIFEST, OF_THE_RULES, flattened
 
 _IDENTITY = ("env", "obs", "algo", "rules", "method", "seed")
-_NOT_A_VARIANT = {*_IDENTITY, "without", "tensorboard_log"}
-# These differ between a baseline and the runs that it is the baseline of, so they do not part the two.
-_OF_THE_RULES = {"rules_text", "advisor", "allowed", "shield_mode", "p0", "decay", "decay_steps"}
+_NOT_A_VARIANT = {*_IDENTITY, "without"}
 _LONGEST_VALUE = 40
 
 
@@ -23,11 +22,11 @@ def survey(folder: Path, notes: list[str]) -> list[Result]:
         reason = "it is a file" if folder.exists() else "there is no such folder"
         raise UserError(f"cannot report on {folder}: {reason}")
     try:
-        results = {result.folder: result for result in read_results(folder)}
+        results = {result.folder: result for result in read_plan(folder)}
     except UserError as error:
         raise UserError(f"{error}. Move it away to have it rebuilt from the runs' folders") from None
     found = {path.parent.relative_to(folder).as_posix() for path in _configs(folder)}
-    if found and not (folder / "sweep.json").exists():
+    if not (folder / MANIFEST).exists():
         # No plan stands behind the table, and its runs may since have been deleted or replaced.
         results = {}
     if found - results.keys():
@@ -36,7 +35,7 @@ def survey(folder: Path, notes: list[str]) -> list[Result]:
         if sweep := min(folder.glob(f"*/{RESULTS}"), default=None):
             notes.append(f"Each sweep has a report of its own: name its folder, such as {sweep.parent}")
         raise UserError(
-            f"{folder} holds no runs: it has no {RESULTS}, and no config.json in it or in a folder inside it"
+            f"{folder} holds no runs: it has no sweep, and no config.json in it or in a folder inside it"
             + "".join(f"\n{note}" for note in notes)
         )
     return [refreshed(folder, result) for result in results.values()]
@@ -63,7 +62,7 @@ def _from_settings(
         except UserError as error:
             notes.append(f"Left out: {error}.")
         else:
-            settings[name] = _flattened(given)
+            settings[name] = _briefly(given)
     variants = _variants(results, settings)
     return {name: result.model_copy(update={"variant": variants[name]}) for name, result in results.items()}
 
@@ -76,11 +75,8 @@ def _unlisted(name: str, settings: dict[str, Any]) -> Result:
     return Result(**fields, without=without, folder=name)
 
 
-def _flattened(settings: dict[str, Any]) -> dict[str, str]:
-    flat = {key: value for key, value in settings.items() if key not in _NOT_A_VARIANT}
-    if isinstance(flat.get("hyperparams"), dict):
-        flat |= flat.pop("hyperparams")
-    return {key: _brief(value) for key, value in flat.items()}
+def _briefly(settings: dict[str, Any]) -> dict[str, str]:
+    return {key: _brief(value) for key, value in flattened(settings).items() if key not in _NOT_A_VARIANT}
 
 
 def _brief(value: Any) -> str:
@@ -91,14 +87,14 @@ def _brief(value: Any) -> str:
 def _variants(results: dict[str, Result], settings: dict[str, dict[str, str]]) -> dict[str, str]:
     def scope(result: Result, key: str) -> tuple[str, ...]:
         """Among which runs a difference in `key` makes a variant."""
-        knowledge = (result.rules, result.method) if key in _OF_THE_RULES else ()
+        knowledge = (result.rules, result.method) if key in (*OF_THE_RULES, CODE) else ()
         return (key, result.env, result.obs, result.algo, *knowledge)
 
     keys = sorted({key for flat in settings.values() for key in flat})
     values = defaultdict(set)
     for name, result in results.items():
         for key in keys:
-            if result.method != "none" or key not in _OF_THE_RULES:
+            if result.method != "none" or key not in OF_THE_RULES:
                 values[scope(result, key)].add(settings[name].get(key))
     return {
         name: ", ".join(

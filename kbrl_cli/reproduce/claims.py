@@ -7,12 +7,13 @@ import pandas as pd
 from pydantic import BaseModel, ConfigDict
 
 from kbrl_cli.reports import statistics
-from kbrl_cli.reports.statistics import CONFIDENCE, Estimate
+from kbrl_cli.reports.statistics import CONFIDENCE, Difference, Estimate, Limits
 
 FEWEST_SEEDS = 3
 NOT_COMPARABLE = "not comparable"
 RULE = (
-    f"Brackets hold {CONFIDENCE:.0%} bootstrap intervals of a mean over seeds, or of a difference of two. "
+    f"Brackets hold {CONFIDENCE:.0%} Student intervals of a mean over seeds, or Welch intervals of a "
+    "difference of two, cut to the values that are possible. "
     "A claim is reproduced if its interval lies wholly inside the claimed range, and not reproduced if "
     f"wholly outside. Otherwise, or with fewer than {FEWEST_SEEDS} seeds an arm, we cannot tell. The level "
     "holds for each verdict, not for all at once."
@@ -31,14 +32,17 @@ class Claim(BaseModel):
     low: float | dict[str, float] = -math.inf
     high: float = math.inf
 
-    def judge(self, group: str, runs: pd.DataFrame, on_objects: bool) -> dict[str, Any]:
+    def judge(self, group: str, runs: pd.DataFrame, on_objects: bool, limits: Limits) -> dict[str, Any]:
         """A row of claims.csv, from one group's runs."""
         arms = [self.arm, *filter(None, [self.against])]
         samples = [runs.loc[runs["arm"] == arm, self.figure].dropna().to_numpy(float) for arm in arms]
         row = {"claim": self.text, "group": group, "seeds": (seeds := min(map(len, samples)))}
         if not seeds:
             return row | {"value": None, "low": None, "high": None, "verdict": "not run"}
-        estimate = statistics.mean_difference(*samples) if self.against else statistics.mean(*samples)
+        if self.against:
+            estimate = Difference(samples[0], samples[1], limits).estimate()
+        else:
+            estimate = statistics.mean(samples[0], limits)
         low = self.low[group] if isinstance(self.low, dict) else self.low
         said = verdict(estimate, seeds, low, self.high)
         if on_objects:

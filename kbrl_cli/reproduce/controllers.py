@@ -62,7 +62,9 @@ def controllers(study: Study, folder: Path) -> Findings:
         {
             "controller": name,
             "paper": spec.paper["mean_return"].get(name, MISSING),
-            "ours": mean_text(runs_in(runs, _GROUP, name)["mean_return"], spec.digits),
+            "ours": mean_text(
+                runs_in(runs, _GROUP, name)["mean_return"], spec.digits, study.limits("mean_return")
+            ),
         }
         for name in spec.names.values()
     ]

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from kbrl_cli.reports.arms import Arm
+from kbrl_cli.reports.arms import ArmResults
 from kbrl_cli.reports.history import Curve
 from kbrl_cli.reports.report import Report
 from kbrl_cli.reproduce.findings import Findings, Groups, mean_text, number, per_run, runs_in, unsolved_text
@@ -31,7 +31,7 @@ def episodes(study: Study, report: Report) -> Findings:
     for learner, printed in spec.paper.items():
         table.append({"learner": learner, "source": "paper"} | printed)
         for discount in discounts:
-            cells = {name: _cell(runs_in(runs, _group(learner, discount), name)) for name in names}
+            cells = {name: _cell(study, runs_in(runs, _group(learner, discount), name)) for name in names}
             table.append({"learner": learner, "source": f"ours, discount {discount}"} | cells)
 
     last = runs["episodes"].max()
@@ -47,14 +47,15 @@ def _group(learner: str, discount: float) -> str:
     return f"{learner}, discount {discount}"
 
 
-def _cell(runs: pd.DataFrame) -> str:
+def _cell(study: Study, runs: pd.DataFrame) -> str:
     if runs.empty:
         return "not run"
     counts = runs["episodes"]
-    return f"{mean_text(counts, 0)}; runs {number(counts.min())}–{number(counts.max())}{unsolved_text(runs)}"
+    mean = mean_text(counts, 0, study.limits("episodes"))
+    return f"{mean}; runs {number(counts.min())}–{number(counts.max())}{unsolved_text(runs)}"
 
 
-def _solved(arm: Arm, last: float) -> Curve:
+def _solved(arm: ArmResults, last: float) -> Curve:
     counts = np.arange(last + 1)
     solved_at = np.where(arm.reached, arm.to_goal("episodes"), np.inf)
     return Curve(counts, (solved_at <= counts[:, None]).mean(1))

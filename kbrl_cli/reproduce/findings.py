@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from kbrl_cli.reports import statistics
-from kbrl_cli.reports.arms import Arm
-from kbrl_cli.reports.statistics import Estimate
+from kbrl_cli.reports.arms import ArmResults
+from kbrl_cli.reports.statistics import Estimate, Limits
 from kbrl_cli.reports.tables import MISSING
 
 # As the papers write them, in the order of their tables.
@@ -27,7 +27,7 @@ TITLES = {
 }
 
 # A group is a row of a table and a panel of a plot. Each has its arms by name.
-Groups = dict[str, dict[str, Arm]]
+Groups = dict[str, dict[str, ArmResults]]
 
 
 @dataclass(frozen=True)
@@ -40,17 +40,17 @@ class Findings:
     notes: list[str] = field(default_factory=list)
 
 
-def grouped(arms: Iterable[Arm], axis: str, name: Callable[[str, str], str]) -> Groups:
+def grouped(arms: Iterable[ArmResults], axis: str, name: Callable[[str, str], str]) -> Groups:
     """The arms that have finished runs, by their "algo" or "env"."""
     groups: Groups = {title: {} for title in TITLES.values()}
     for arm in arms:
         if arm.done:
-            value = getattr(arm.key.task, axis)
+            value = getattr(arm.key.subject, axis)
             groups.setdefault(TITLES.get(value, value), {})[name(arm.key.rules, arm.key.method)] = arm
     return {title: own for title, own in groups.items() if own}
 
 
-def curve_figures(arm: Arm) -> dict[str, Any]:
+def curve_figures(arm: ArmResults) -> dict[str, Any]:
     """What each run's evaluations came to."""
     return {
         "steps_to_goal": arm.to_goal("steps"),
@@ -60,7 +60,7 @@ def curve_figures(arm: Arm) -> dict[str, Any]:
     }
 
 
-def per_run(groups: Groups, figures: Callable[[Arm], Mapping[str, Any]]) -> pd.DataFrame:
+def per_run(groups: Groups, figures: Callable[[ArmResults], Mapping[str, Any]]) -> pd.DataFrame:
     """`figures` gives an arm's columns, each with a value for every finished run."""
     return pd.concat(
         [
@@ -89,9 +89,9 @@ def estimate_text(estimate: Estimate, digits: int) -> str:
     return f"{value} ({low} to {high})"
 
 
-def mean_text(values: pd.Series, digits: int) -> str:
+def mean_text(values: pd.Series, digits: int, limits: Limits) -> str:
     sample = values.dropna().to_numpy(float)
-    return estimate_text(statistics.mean(sample), digits) if len(sample) else MISSING
+    return estimate_text(statistics.mean(sample, limits), digits) if len(sample) else MISSING
 
 
 def unsolved_text(runs: pd.DataFrame) -> str:

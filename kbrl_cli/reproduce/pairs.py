@@ -93,6 +93,6 @@ def _table(study: Study, runs: pd.DataFrame) -> list[dict[str, str]]:
             for name in spec.names.values():
                 own = runs_in(runs, group, name)
                 unsolved = unsolved_text(own) if figure == "steps_to_goal" else ""
-                row[name] = mean_text(own[figure], spec.digits) + unsolved
+                row[name] = mean_text(own[figure], spec.digits, study.limits(figure)) + unsolved
             table.append(row)
     return table

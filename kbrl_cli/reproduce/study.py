@@ -10,7 +10,9 @@ from pydantic import BaseModel, ConfigDict
 from kbrl_cli import bundled
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reading import reading
+from kbrl_cli.reports.statistics import Limits
 from kbrl_cli.reproduce.claims import Claim
+from kbrl_cli.reproduce.limits import limits
 from kbrl_cli.sweeps.experiment import Experiment, flatten, nest, parse_experiment, read_experiment
 from kbrl_cli.sweeps.plan import Arm, plan
 
@@ -56,6 +58,10 @@ class Study:
     def on_objects(self) -> bool:
         """Whether it stands in for an experiment that the paper ran on pixels."""
         return bool(self.spec.paper_scale) and not self.pixels
+
+    def limits(self, figure: str) -> Limits:
+        """The values that a figure of runs.csv can take, in an experiment on one environment."""
+        return limits(figure, {name: values[0] for name, values in self.experiment.choices.items()})
 
     def arms(self, seeds: list[str] | None = None) -> list[Arm]:
         flags = flatten(self.spec.paper_scale) if self.pixels else {}

@@ -29,7 +29,7 @@ SMOKE_RUN = (
     "Smoke run: it shows only that the experiment runs. Its figures mean nothing, and get no verdicts."
 )
 _LAYOUTS = {layout.__name__: layout for layout in (episodes, evaluations, training, timing, methods)}
-_COMPARISONS = ("speed-up", "verdict")
+_COMPARISONS = ("learning", "ending", "verdict")
 
 Rows = list[dict[str, Any]]
 
@@ -138,7 +138,7 @@ def _claims(study: Study, runs: pd.DataFrame, provisional: bool) -> Rows:
     claims = []
     for group, own in runs.groupby("group", sort=False):
         for claim in study.spec.claims:
-            row = claim.judge(str(group), own, study.on_objects)
+            row = claim.judge(str(group), own, study.on_objects, study.limits(claim.figure))
             estimate = Estimate(row["value"], row["low"], row["high"])
             row["ours"] = estimate_text(estimate, study.spec.digits) if row["seeds"] else MISSING
             row["verdict"] += " (provisional)" * provisional

@@ -6,7 +6,7 @@ import numpy as np
 
 from kbrl_cli.reports.history import Curve
 from kbrl_cli.reports.report import Report
-from kbrl_cli.reports.saved import read_table
+from kbrl_cli.reports.saved import read_columns
 from kbrl_cli.reproduce.findings import Findings, grouped, mean_text, number, per_run, runs_in
 from kbrl_cli.reproduce.panels import Panel, draw_panels
 from kbrl_cli.reproduce.study import Study
@@ -39,7 +39,9 @@ def timing(study: Study, report: Report) -> Findings:
                     "paper's mean": spec.paper[group][name],
                     "max": number(pooled.max(), spec.digits),
                     "min": number(pooled.min(), spec.digits),
-                    "mean": mean_text(runs_in(runs, group, name)["milliseconds"], spec.digits),
+                    "mean": mean_text(
+                        runs_in(runs, group, name)["milliseconds"], spec.digits, study.limits("milliseconds")
+                    ),
                     "sd": number(pooled.std(ddof=1), spec.digits),
                 }
             )
@@ -55,5 +57,5 @@ def timing(study: Study, report: Report) -> Findings:
 
 def _intervals(run: Path) -> Curve:
     """Milliseconds between evaluations. The first interval holds the warm-up, and is left out."""
-    progress = read_table(run / "progress.csv", {"step": float, "seconds": float})
-    return Curve(progress["step"].to_numpy()[1:], 1000 * np.diff(progress["seconds"].to_numpy()))
+    progress = read_columns(run / "progress.csv", {"step": float, "seconds": float})
+    return Curve(progress["step"][1:], 1000 * np.diff(progress["seconds"]))

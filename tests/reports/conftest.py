@@ -1,8 +1,12 @@
+import json
 import runpy
 from functools import partial
 from pathlib import Path
 
 import pytest
+from typer.testing import CliRunner
+
+from kbrl_cli.commands.app import app
 
 SIMULATED = runpy.run_path(str(Path(__file__).with_name("simulated.py")))
 
@@ -28,3 +32,16 @@ def arm(run):
         return [run(seed, steps, **named) for seed, steps in enumerate(learns_at)]
 
     return write
+
+
+@pytest.fixture
+def report(tmp_path, monkeypatch):
+    """Runs `kbrl report` on the test's folder, without the plots, which take most of its time."""
+    monkeypatch.setattr("kbrl_cli.reports.plots.draw", lambda groups: ([{} for _ in groups], b""))
+
+    def invoke(*options, code=0):
+        result = CliRunner().invoke(app, ["report", str(tmp_path), *options], catch_exceptions=False)
+        assert result.exit_code == code, result.output
+        return json.loads(result.stdout) if "--json" in options else result.output
+
+    return invoke

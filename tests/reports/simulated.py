@@ -16,8 +16,8 @@ def _write_csv(path, header, rows):
         csv.writer(file).writerows([header.split(","), *rows])
 
 
-def write_sweep(folder, planned):
-    (folder / "sweep.json").touch()
+def write_sweep(folder, planned, arms=None):
+    (folder / "sweep.json").write_text(json.dumps({"format": 2, "arms": arms or {}}))
     return write_results(folder, planned)
 
 
@@ -37,21 +37,25 @@ def write_run(
     number = write_run.count = getattr(write_run, "count", 0) + 1
     folder = sweep / f"run-{number}"
     folder.mkdir(parents=True)
-    settings = {key: plan[key] for key in names} | {"steps": budget} | given.pop("settings", {})
-    (folder / "config.json").write_text(json.dumps({"format": 1, "settings": settings}))
+    settings = {key: plan[key] for key in names} | {"steps": budget, "goal": goal, "stop_at_goal": stop}
+    settings |= given.pop("settings", {})
+    version = given.pop("format", 2)
+    (folder / "config.json").write_text(json.dumps({"format": version, "settings": settings}))
 
     steps = np.arange(0, budget + 1, 250)
     returns = np.minimum(475 * steps / learns_at, 500)
+    returns = np.interp(steps, *given.pop("curve")) if "curve" in given else returns
     returns[-1] = given.pop("ends_at", returns[-1])
     reached = None if goal is None else next((int(step) for step in steps[returns >= goal]), None)
-    if stop and reached:
+    if stop and reached is not None:
         steps, returns = steps[steps <= reached], returns[steps <= reached]
     last, advised = int(steps[-1]), plan["method"] != "none"
     rows = [(step, step // 50, "agent", 10, value, 0, 0) for step, value in zip(steps, returns, strict=True)]
-    if advised and finished:
-        rows += [
-            (last, last // 50, mode, 10, value, 0, 0) for mode, value in (("assisted", 490), ("rules", 440))
-        ]
+    modes = {"assisted": 490, "rules": 440} if advised else {}
+    modes |= {"final": returns[-1], "random": 20 + seed % 3} if version == 2 else {}
+    modes |= given.pop("modes", {})
+    if finished:
+        rows += [(last, last // 50, mode, 10, value, 0, 0) for mode, value in modes.items()]
     _write_csv(folder / "eval.csv", "step,episode,mode,episodes,mean_return,std_return,violations", rows)
     _write_csv(
         folder / "progress.csv", "step,advice_rate", [(s, advised * 0.5 ** (s / 2000)) for s in steps[1:]]
@@ -78,5 +82,7 @@ def write_run(
             "exact": True,
             "counts": {},
         }
+        if version == 2:
+            summary |= {"stopped_at_goal": stop and reached is not None, "truncated": 0, "final_episodes": 10}
         (folder / "summary.json").write_text(json.dumps(summary | given))
     return plan | {"folder": folder.name}

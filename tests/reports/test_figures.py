@@ -4,10 +4,10 @@ import re
 import shutil
 
 import pytest
+from scipy.stats import gmean
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.reports.report import build_report, write_report
-from kbrl_cli.reports.results import read_results
 
 SLOW, FAST = [6000, 7000, 8000, 8500, 9000], [1000, 1500, 2000, 2250, 2500]
 
@@ -20,11 +20,16 @@ def notes(folder):
     return "\n".join(build_report(folder).notes)
 
 
-def test_speedup_is_the_ratio_of_medians(tmp_path, sweep, arm):
-    sweep(arm(SLOW, "none") + arm(FAST) + arm([9500] * 5, "mask") + arm(SLOW, "override"))
+def test_speedup_is_the_ratio_of_geometric_means(tmp_path, sweep, arm):
+    sweep(arm(SLOW, "none") + arm(FAST) + arm([9500] * 5, "mask", ends_at=480) + arm(SLOW, "override"))
     found = figures(tmp_path)
     teach = found["cartpole.bc (teach)"]
-    assert (teach["speedup"], teach["verdict"], teach["probability_of_improvement"]) == (4, "helps", 1)
+    assert teach["speedup"] == pytest.approx(gmean(SLOW) / gmean(FAST))
+    assert (teach["learning"], teach["verdict"], teach["probability_of_improvement"]) == (
+        "sooner",
+        "helps",
+        1,
+    )
     assert teach["speedup_low"] < 4 < teach["speedup_high"]
     assert found["cartpole.bc (mask)"]["verdict"] == "hurts"
     assert found["cartpole.bc (override)"]["verdict"] == "cannot tell"
@@ -38,9 +43,10 @@ def test_censored_runs_count_at_their_budget(tmp_path, arm):
     baseline, teach = report.figures.values()
     assert (baseline["censored"], baseline["median_steps_to_goal"]) == (4, 10_000)
     assert baseline["mean_steps_to_goal"] == 8800
-    assert (teach["speedup"], teach["speedup_bound"]) == (5, "at least")
-    cells = " ".join(cell for row in report.headline[0].rows for cell in row)
-    assert "> 10,000" in cells and "≥ 5.00×" in cells
+    assert teach["speedup"] == pytest.approx(gmean([4000] + [10_000] * 4) / gmean(FAST))
+    assert teach["speedup_bound"] == "at least"
+    cells = " ".join(cell for table in report.headline for row in table.rows for cell in row)
+    assert "> 10,000" in cells and "≥ 4.73×" in cells
     assert "4 of 10 runs never reached the goal" in notes(tmp_path)
 
 
@@ -60,19 +66,13 @@ def test_runs_stopped_at_the_goal_are_compared_over_one_span(tmp_path, arm):
     assert "stopped at the goal" in notes(tmp_path)
 
 
-def test_a_fast_start_that_collapses_is_not_simply_called_a_help(tmp_path, arm):
-    arm(SLOW, "none")
-    arm(FAST, ends_at=20)
-    assert build_report(tmp_path).headline[0].rows[1][-1] == "helps, but ends lower"
-
-
 @pytest.mark.parametrize("seeds", [1, 3])
 def test_too_few_seeds_cannot_tell(tmp_path, arm, seeds):
     arm(SLOW[:seeds], "none")
     arm(FAST[:seeds])
     teach = figures(tmp_path)["cartpole.bc (teach)"]
     assert teach["verdict"] == "cannot tell"
-    assert (teach["speedup_low"] is None) == (seeds == 1)
+    assert teach["speedup_low"] is None and teach["learning_p"] > 0.05
     assert "too few finished seeds" in notes(tmp_path)
 
 
@@ -97,15 +97,6 @@ def test_a_stale_table_is_brought_up_to_date(tmp_path, sweep, arm):
     assert [row["done"] for row in figures(tmp_path).values()] == [5, 5]
 
 
-def test_results_csv_alone_gives_the_verdict(tmp_path, sweep, arm):
-    planned = arm(SLOW, "none") + arm(FAST, counts={"fell": 3})
-    sweep(planned)
-    for each in planned:
-        shutil.rmtree(tmp_path / each["folder"])
-    teach = figures(tmp_path)["cartpole.bc (teach)"]
-    assert (teach["speedup"], teach["verdict"], teach["count_fell"]) == (4, "helps", 3)
-
-
 def test_runs_made_one_by_one_are_told_apart_by_their_settings(tmp_path, arm):
     for gamma, steps in ((0.9, 8000), (0.99, 4000)):
         arm([steps], "none", settings={"hyperparams": {"gamma": gamma}, "decay": 0.5})
@@ -124,16 +115,6 @@ def test_without_a_sweep_a_deleted_run_leaves_the_table(tmp_path, arm):
     assert sorted(run.seed for run in write_report(tmp_path).results) == [1, 2, 3, 4]
 
 
-def test_labelled_arms_find_their_only_baseline(tmp_path, sweep, arm):
-    planned = arm(SLOW, "none", variant="arm=plain, gamma=0.9") + arm(
-        FAST, "none", variant="arm=plain, gamma=1"
-    )
-    sweep(planned + arm(FAST, variant="arm=ours, gamma=0.9") + arm(FAST, variant="arm=ours, gamma=0.5"))
-    found = figures(tmp_path)
-    assert found["cartpole.bc (teach), arm=ours, gamma=0.9"]["against"] == "no rules, arm=plain, gamma=0.9"
-    assert "verdict" not in found["cartpole.bc (teach), arm=ours, gamma=0.5"]
-
-
 def test_a_copied_run_is_not_another_seed(tmp_path, arm):
     shutil.copytree(tmp_path / arm(FAST)[0]["folder"], tmp_path / "z-copy")
     assert figures(tmp_path)["cartpole.bc (teach)"]["done"] == 5
@@ -145,7 +126,7 @@ def test_an_ablation_ranks_the_useful_rule_first(tmp_path, sweep, arm):
     sweep(planned + arm([step * 2 for step in FAST], without="line 3: fair"))
     ranking = build_report(tmp_path).as_json()["ranking"]
     assert [(row["without"], row["speedup"]) for row in ranking] == [
-        ("line 2: useful", 4),
+        ("line 2: useful", pytest.approx(gmean(SLOW) / gmean(FAST))),
         ("line 3: fair", 2),
         ("line 1: idle", 1),
     ]
@@ -177,7 +158,7 @@ def test_tables_saved_again_by_a_spreadsheet_read_the_same(tmp_path, sweep, arm,
     def read():
         report = build_report(tmp_path)
         rules = [(rule.name, rule.fired.tolist()) for each in report.figures for rule in each.history.rules]
-        return read_results(tmp_path), report.as_json(), rules
+        return report.results, report.as_json(), rules
 
     clean = read()
     for path in tmp_path.rglob("*.csv"):
@@ -190,20 +171,12 @@ def test_tables_saved_again_by_a_spreadsheet_read_the_same(tmp_path, sweep, arm,
     ("text", "cause"),
     [
         ("step;mode;mean_return\n0;agent;1\n\n5;agent;12,5\n", "row 4 has `12,5` as its `mean_return`"),
-        ("step,mode,mean_return\n5,agent,12,5\n", "Expected 3 fields in line 2, saw 4"),
+        ("step,mode,mean_return\n5,agent,12,5\n", "row 2 has 4 cells, and the first has 3"),
     ],
 )
 def test_a_decimal_comma_is_named_and_never_misread(tmp_path, arm, text, cause):
     (tmp_path / arm(FAST)[0]["folder"] / "eval.csv").write_text(text)
     assert cause in notes(tmp_path)
-
-
-def test_a_column_of_ones_own_remarks_is_not_overwritten(tmp_path, sweep, arm):
-    sweep(arm(FAST))
-    header, first, *rest = (tmp_path / "results.csv").read_text().splitlines()
-    (tmp_path / "results.csv").write_text("\n".join([f"{header},remark", f"{first},odd run", *rest]))
-    with pytest.raises(UserError, match="row 2: the column `remark` is not one of kbrl's, and would be lost"):
-        build_report(tmp_path)
 
 
 def test_a_folder_of_sweeps_points_to_one(tmp_path):

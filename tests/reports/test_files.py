@@ -138,3 +138,12 @@ def test_the_command_prints_json_and_imports_neither_torch_nor_what_the_folder_n
     assert json.loads(done.stdout)["arms"][1]["speedup"] == 4
     imported = {line.split("|")[-1].strip() for line in done.stderr.splitlines()}
     assert "pandas" in imported and not imported & {"torch", "stable_baselines3", "gymnasium", "this"}
+
+
+@pytest.mark.parametrize(("untrained", "bottom"), [(-2000, (-300, -200)), (-250, (-270, -250))])
+def test_a_plot_keeps_its_scale_on_the_trained_returns(tmp_path, run, untrained, bottom):
+    for seed in range(5):
+        curve = [0, 250, 5000, 7000], [untrained if seed % 2 else -200, -200, -200, 8]
+        run(seed, 1, goal=None, curve=curve)
+    low, high = plots.learning_curves(list(build_report(tmp_path).figures)).axes[0].get_ylim()
+    assert bottom[0] < low < bottom[1] and 8 < high < 30

@@ -1,86 +1,76 @@
 """The statistics on samples whose truth is known."""
 
-from itertools import combinations
+import runpy
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from scipy import stats
 
 from kbrl_cli.reports import statistics
-from kbrl_cli.reports.arms import Arm, ArmKey, Task
-from kbrl_cli.reports.comparison import compare
-from kbrl_cli.reports.history import Curve, History
-from kbrl_cli.reports.results import Result
+from kbrl_cli.reports.history import Curve
+from kbrl_cli.reports.statistics import LEVEL, MARGIN, Difference, Estimate
 
-TRIALS = 300
-
-
-def coverage(estimate, truth):
-    return np.mean([each.low <= truth <= each.high for each in (estimate() for _ in range(TRIALS))])
-
-
-@pytest.mark.parametrize("seeds", [3, 5, 10, 30])
-def test_intervals_cover_at_about_their_rate(seeds):
-    rng = np.random.default_rng(seeds)
-    assert 0.91 <= coverage(lambda: statistics.mean(rng.normal(3, 1, seeds)), 3) <= 0.985
-    gain = coverage(lambda: statistics.mean_difference(rng.normal(3, 1, seeds), rng.normal(1, 2, seeds)), 2)
-    assert 0.92 <= gain <= 0.995
-    ratio = coverage(lambda: statistics.ratio_of_medians(*rng.lognormal(0, 0.5, (2, seeds)) * [[4], [1]]), 4)
-    assert 0.93 <= ratio <= 0.995
+SIMULATION = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks/verdicts.py"))
+SAMPLES = st.lists(st.sampled_from([-500, 0, 0.1, 14, 499.9, 500]), min_size=1, max_size=8).map(np.array)
 
 
 @pytest.mark.parametrize("seeds", [3, 10])
-def test_bands_cover_at_each_point(seeds):
-    mean, half_width = statistics.mean_band(np.random.default_rng(0).normal(0, 1, (seeds, 5000)))
+def test_intervals_and_bands_cover_at_their_rate(seeds):
+    samples = np.random.default_rng(0).normal(0, 1, (seeds, 5000))
+    mean, half_width = statistics.mean_band(samples)
     assert np.mean(np.abs(mean) <= half_width) == pytest.approx(0.95, abs=0.01)
+    assert statistics.mean(samples[:, 0]).high == pytest.approx(mean[0] + half_width[0])
 
 
-def simulated_arm(rng, seeds, median, budget=10_000):
-    """Steps to goal on a coarse grid, so that many tie, and censored at the budget."""
-    names = {"env": "e", "algo": "a", "rules": "r", "method": "m", "folder": "", "status": "done"}
-    runs, curves = [], []
-    for seed in range(seeds):
-        steps = int(np.ceil(rng.lognormal(np.log(median), 0.6) / 2000) * 2000)
-        final = rng.normal(400, 50)
-        reached = steps if steps <= budget else None
-        runs.append(
-            Result(**names, seed=seed, steps=budget, episodes=9, final_return=final, steps_to_goal=reached)
-        )
-        curves.append(Curve(np.array([0, budget]), np.array([0, final])))
-    return Arm(ArmKey(Task("e", "", "a"), "r", "m", "", ""), runs, History(curves), horizon=budget)
+def test_equal_arms_get_a_finding_in_at_most_a_twentieth_of_sweeps():
+    rates = [SIMULATION["wrong_findings"](learner, 5, 1, 60) for learner in SIMULATION["SCENARIOS"].values()]
+    assert np.mean(rates) <= LEVEL
+    assert SIMULATION["wrong_findings"](SIMULATION["SCENARIOS"]["half collapse"], 5, 6, 60) <= LEVEL
 
 
-@pytest.mark.parametrize(("seeds", "median"), [(3, 5000), (4, 9000), (5, 2000), (5, 30_000), (10, 8000)])
-def test_arms_of_one_method_get_a_verdict_no_more_often_than_the_level(seeds, median):
-    rng = np.random.default_rng(seeds + median)
-    verdicts = [compare(*(simulated_arm(rng, seeds, median) for _ in "ab")).verdict for _ in range(200)]
-    wrong = sum(verdict != "cannot tell" for verdict in verdicts)
-    assert wrong <= stats.binom.ppf(0.99, len(verdicts), statistics.LEVEL)
+@pytest.mark.parametrize(("arms", "sweeps"), [(1, 50), (12, 10)])
+def test_a_collapse_in_every_seed_is_always_found_with_five_seeds(arms, sweeps):
+    steady = SIMULATION["Learner"](median_steps=3000)
+    assert SIMULATION["found"](steady, replace(steady, collapses=1), "ending", "lower", 5, arms, sweeps) == 1
 
 
-def test_a_real_gain_is_found():
-    rng = np.random.default_rng(0)
-    pairs = [(simulated_arm(rng, 10, 2000), simulated_arm(rng, 10, 8000)) for _ in range(20)]
-    assert sum(compare(fast, slow).verdict == "helps" for fast, slow in pairs) >= 18
-    assert sum(compare(slow, fast).verdict == "hurts" for fast, slow in pairs) >= 18
+@settings(derandomize=True, max_examples=200, deadline=None)
+@given(SAMPLES, SAMPLES, st.integers(1, 40))
+def test_the_interval_excludes_zero_exactly_when_p_is_below_the_level(sample, other, tests):
+    effect, p = Difference(sample, other, (-500, 500)).test(tests)
+    assert 0 < p <= 1
+    assert (effect.low is not None and not effect.low <= 0 <= effect.high) == (p < LEVEL)
+    assert effect.low is None or -1000 <= effect.low <= effect.value <= effect.high <= 1000
+    assert Difference(other, sample).test(tests)[1] == pytest.approx(p)
 
 
-@pytest.mark.parametrize("values", [range(10), [0, 0, 0, 1, 1, 1, 1, 2, 2, 2]])
-def test_the_test_is_exact_over_every_split_of_five_seeds_against_five(values):
-    values = np.array(values)
-    splits = [list(chosen) for chosen in combinations(range(10), 5)]
-    rejected = np.mean([statistics.differ(values[chosen], np.delete(values, chosen)) for chosen in splits])
-    assert 0 < rejected <= statistics.LEVEL
+def test_the_p_value_is_welchs_times_the_number_of_tests():
+    sample, other = np.array([3.0, 5, 4, 9, 7]), np.array([1.0, 2, 0, 2, 3, 1])
+    welch = stats.ttest_ind(sample, other, equal_var=False).pvalue
+    assert Difference(sample, other).test(4)[1] == pytest.approx(4 * MARGIN * welch)
+
+
+def test_arms_without_any_spread():
+    assert Difference(np.full(5, 14.0), np.full(5, 500.0)).test(40) == (Estimate(-486, -486, -486), 2 / 252)
+    assert Difference(np.full(3, 14.0), np.full(3, 500.0)).test(1) == (Estimate(-486), 0.1)
+    assert Difference(np.full(5, 0.1 + 0.2), np.full(5, 0.3)).test(1) == (Estimate(0, 0, 0), 1)
+
+
+def test_the_seeds_needed_give_about_the_stated_power():
+    spread = np.array([-1, -1, 0, 1, 1])
+    seeds = Difference(spread + 1.0, spread).seeds_needed(2)
+    sample, other = np.random.default_rng(0).normal(0, 1, (2, seeds, 4000))
+    found = stats.ttest_ind(sample + 1, other, equal_var=False).pvalue * 2 * MARGIN < LEVEL
+    assert 0.78 < found.mean() < 0.9
+    assert Difference(spread + 0.01, spread).seeds_needed(2) is None
 
 
 def test_worked_values():
     assert statistics.interquartile_mean(np.array([-100, 0, 1, 2, 3, 4, 5, 900])) == 2.5
-    assert statistics.probability_of_improvement(np.array([1, 3]), np.array([1, 2])) == 2.5 / 4
-    assert statistics.mean(np.array([7.0])) == statistics.Estimate(7.0, None, None)
+    assert Difference(np.array([1, 3]), np.array([1, 2])).probability_of_improvement == 2.5 / 4
+    assert statistics.mean(np.array([7.0])) == Estimate(7.0, None, None)
     assert Curve(np.array([0, 10]), np.array([0, 100])).area(20) == 75
-    assert (statistics.can_differ(3, 3), statistics.can_differ(4, 4)) == (False, True)
-
-
-def test_an_interval_repeats_whatever_the_order_of_the_runs():
-    sample = np.random.default_rng(0).normal(size=9)
-    assert statistics.mean(sample).low == pytest.approx(statistics.mean(sample[::-1]).low)

@@ -54,6 +54,7 @@ def made_up():
 
 def _write_run(folder, settings, curve=(0, 1), played=(0,), seconds=(1, 2), alone=None, sticky=None, **given):
     folder.mkdir()
+    (folder / "config.json").write_text(json.dumps({"settings": settings.model_dump(mode="json")}))
     steps = settings.eval_freq * np.arange(len(curve))
     evaluations = pd.DataFrame({"step": steps, "mode": "agent", "mean_return": curve})
     if alone is not None:

@@ -3,6 +3,7 @@
 import shutil
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from kbrl_cli.errors import UserError
@@ -134,6 +135,24 @@ def test_the_results_page_is_what_the_committed_files_give(page):
     assert all(f'teach("{path.stem}")' in template for path in page.TEACH.values())
 
 
+@pytest.mark.parametrize("study", studies(), ids=lambda study: study.name)
+def test_the_published_claims_follow_from_the_published_runs(page, study):
+    folder = page.RESULTS / study.name
+    judged = [
+        claim.judge(group, runs, study.on_objects, study.limits(claim.figure))
+        for group, runs in pd.read_csv(folder / "runs.csv").groupby("group", sort=False)
+        for claim in study.spec.claims
+    ]
+    for row, published in zip(judged, read_summary(folder).claims, strict=True):
+        assert row["verdict"] == published["verdict"]
+        assert row["low"] == pytest.approx(float(published["low"]), abs=0.01)
+
+
+def test_intervals_stay_within_the_scores_that_a_game_can_give(summary_of):
+    summary = summary_of("kbdrl-pong", lambda run: {"played": [(-20, 11, 21)[run.seed]] * 10})
+    assert summary.table[-1]["with rules"] == "4.0 (−21.0 to 21.0)"
+
+
 def test_the_page_takes_real_runs_only_and_no_path(page, made_up, tmp_path):
     runs, results = tmp_path / "runs", tmp_path / "results"
     results.mkdir()
@@ -152,8 +171,8 @@ def test_the_page_takes_real_runs_only_and_no_path(page, made_up, tmp_path):
     text = page.render(results)
     assert "Made by `kbrl reproduce kbdrl-pong` at" in text and "reproduced, on objects: " in text
     assert "Not run yet: `kbrl reproduce kbdrl-breakout`" in text
-    assert "| seeds | steps to goal | speed-up | mean episodes to goal | verdict |" in text
-    assert "| seeds | final return | gain |\n" in text
+    assert "| seeds | steps to goal | mean episodes to goal | learning | ending | verdict |" in text
+    assert "| seeds | final return | ending |\n" in text
     assert (results / "kbdrl-pong/plot.png").read_bytes().startswith(b"\x89PNG")
     for path in results.rglob("*.csv"):
         assert str(tmp_path) not in path.read_text(

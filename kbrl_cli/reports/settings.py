@@ -1,0 +1,88 @@
+"""The settings that runs saved, read as plain data, and what it means for two arms to differ in each."""
+
+import json
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from kbrl_cli.errors import UserError
+from kbrl_cli.reading import read_json
+from kbrl_cli.reports.results import Result
+
+MANIFEST = "sweep.json"
+Settings = dict[str, Any]
+
+# Returns and steps mean something else where one of these differs.
+OF_THE_TASK = ("env", "env_kwargs", "gym_packages", "max_episode_steps", "eval_max_steps", "final_max_steps")
+# Arms that differ in these are compared only when the user names the baseline.
+OF_THE_PROTOCOL = ("algo", "obs", "env_wrapper", "goal", "stop_at_goal")
+# A baseline is meant to differ in these.
+OF_THE_RULES = (
+    *("rules", "method", "without", "rules_text", "constants", "advisor", "allowed"),
+    *("shield_mode", "p0", "decay", "decay_steps"),
+)
+WITHOUT_EFFECT = ("seed", "tensorboard_log", "preset")
+CODE = "code"
+
+
+class SavedSettings:
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def of(self, runs: Sequence[Result]) -> Settings:
+        """An arm's settings: from a run's config.json or, before any has started, from the sweep's plan."""
+        first = runs[0]
+        known = first.model_dump(include={"env", "obs", "algo", "method"})
+        if first.status == "done":
+            known["goal"] = first.goal
+        for run in runs:
+            with suppress(UserError):
+                if isinstance(
+                    given := read_json(self._folder / run.folder / "config.json").get("settings"), dict
+                ):
+                    return flattened(given) | known
+        planned = self._planned.get(first.folder.rpartition("-seed")[0])
+        return flattened(planned if isinstance(planned, dict) else {}) | known
+
+    @cached_property
+    def _planned(self) -> dict[str, Any]:
+        with suppress(UserError):
+            if isinstance(arms := read_json(self._folder / MANIFEST).get("arms"), dict):
+                return arms
+        return {}
+
+
+def flattened(settings: Settings) -> Settings:
+    """With the learner's settings beside the others, and without those that change no result."""
+    flat = {key: value for key, value in settings.items() if key not in WITHOUT_EFFECT}
+    if isinstance(flat.get("hyperparams"), dict):
+        flat |= flat.pop("hyperparams")
+    return flat
+
+
+def task_of(settings: Settings) -> str:
+    """The same text for settings of the same task."""
+    return json.dumps([settings.get(key) or None for key in OF_THE_TASK], sort_keys=True)
+
+
+def apart_from_rules(settings: Settings) -> str:
+    """The same text for an arm and a baseline that differs from it in nothing but the rules."""
+    others = {name: _value(settings, name) for name in settings.keys() - {*OF_THE_RULES, CODE}}
+    return json.dumps(others, sort_keys=True)
+
+
+def differing(one: Settings, other: Settings) -> set[str]:
+    """The names of the settings that differ. One that a format lacks counts as empty or off."""
+    names = {name for name in one | other if name != CODE and _value(one, name) != _value(other, name)}
+    # An arm with an advisor has more source files than its baseline, so only those of both count.
+    code, other_code = one.get(CODE), other.get(CODE)
+    if isinstance(code, dict) and isinstance(other_code, dict):
+        names |= {CODE for file in code.keys() & other_code.keys() if code[file] != other_code[file]}
+    return names
+
+
+def _value(settings: Settings, name: str) -> Any:
+    value = settings.get(name)
+    return None if value is False or value in ("", [], {}) else value
