@@ -109,7 +109,7 @@ def _show_step(step: "ExplainedStep", program: "Program") -> None:
     print(f"Step {step.step} of episode seed {step.seed}, in the state {step.state}")
     if step.preferences:
         rows = [
-            (id_, program.action_name(id_), f"{score:.4g}", "wanted" * (id_ == step.wanted))
+            (id_, program.action_name(id_), f"{score:.4g}", "proposed" * (id_ == step.wanted))
             for id_, score in sorted(step.preferences.items(), key=lambda item: -item[1])[:20]
         ]
         output.print_table(("id", "action", "network's preference", ""), rows)

@@ -48,6 +48,7 @@ class Solver:
 
     def __init__(self, text: str, externals: Sequence[str], conflicts: int, seconds: float | None) -> None:
         self._control = _ground(text, [f"--solve-limit={conflicts}"])
+        self._control.enable_cleanup = False  # it serves further grounding, and would slow each solve
         self._literals = [self._literal(atom) for atom in externals]
         self._state: Sequence[int | None] = bytes(len(externals))
         self._seconds = seconds

@@ -9,6 +9,7 @@ from random import Random
 from statistics import fmean, variance
 
 from kbrl_cli.envs.catalog import is_atari
+from kbrl_cli.injection.steering import Steering
 from kbrl_cli.injection.task import Task
 from kbrl_cli.knowledge.decision import Decision, Fired
 from kbrl_cli.knowledge.diagnostics import StateError, listing
@@ -209,14 +210,14 @@ class _PlayRecorder:
         )
 
     def _episode(self, policy: str, seed: int, tally: Counter[str]) -> None:
-        task, random = self._task, Random(seed)
+        task, random, steering = self._task, Random(seed), Steering()
         task.reset(seed)
         over = False
         while not over:
-            decision = task.decision
-            self._record(decision, tally)
-            advised = decision.advised_indices if policy == "rules" else ()
-            over = any(task.step(random.choice(advised or decision.allowed_indices))[1:])
+            self._record(task.decision, tally)
+            preferences = [random.random() for _ in range(task.n_actions)]
+            _, action = steering.choose(task, preferences, policy == "rules", random)
+            over = any(task.step(action)[1:])
 
     def _record(self, decision: Decision, tally: Counter[str]) -> None:
         rules = self._rules

@@ -94,9 +94,11 @@ def about_step(who: PlayerSource, seed: int, step: int) -> ExplainResult:
 def _explained(task: Task, decision: Decision, step: ExplainedStep) -> ExplainResult:
     if (rules := task.rules) is None:
         rules = build_rules(None, "none", task.env)
-        return ExplainResult(rules, explain(rules, decision, b"", None), step)
-    state = rules.as_last_decided(task.raw, task.info)
-    return ExplainResult(rules, explain(rules, decision, rules.fluents, state), step)
+        explanation = explain(rules, decision, b"", None)
+    else:
+        explanation = explain(rules, decision, rules.fluents, rules.as_last_decided(task.raw, task.info))
+    explanation.notes += _illegal(rules, task.legal.allowed)
+    return ExplainResult(rules, explanation, step)
 
 
 def _under_fluents(rules: Rules, text: str) -> Explanation:

@@ -46,7 +46,7 @@ class TraceStep:
 
     @property
     def violation(self) -> bool:
-        return self.action.id in self.decision.forbidden
+        return self.action.id in self.decision.unsafe
 
 
 class Trace(NamedTuple):

@@ -22,6 +22,9 @@ from kbrl_cli.knowledge.diagnostics import StateError
         ([0, 1, 1], {6, 7}),
         (np.array([0, 0, 1], np.int8), {7}),
         (np.array([1.0, 0, 0]), {5}),
+        ({7: True, 6: False, 5: np.True_}, {5, 7}),
+        ({5: 0, 6: 1, 7: 0}, {6}),
+        ({5: "any", 7: "values"}.keys(), {5, 7}),
     ],
 )
 def test_ids_and_masks(answer, ids):
@@ -34,6 +37,18 @@ def test_ids_and_masks(answer, ids):
 def test_what_is_unclear_is_refused(answer):
     with pytest.raises(ValueError, match="mask"):
         ids_of(answer, range(2))
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        *({}, {2: False}, {0: True, 1: True, 2: True, 3: None}, "", "012", b"\0\1", bytearray(b"\2")),
+        *([1, 1, 0], [1, 0, 1, 1, 0], [True] * 5, [1, 1, 1, np.nan], [False, 2], np.ones((1, 4), bool)),
+    ],
+)
+def test_a_faulty_mask_is_not_taken_for_ids(answer):
+    with pytest.raises(ValueError, match="mask"):
+        ids_of(answer, range(4))
 
 
 def test_with_two_actions_a_set_is_ids_and_int8_a_mask():

@@ -1,3 +1,4 @@
+import cProfile
 import json
 import re
 import shlex
@@ -5,9 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
+import clingo
 import pytest
 
 from kbrl_cli import bundled
+from kbrl_cli.knowledge.solving import possibilities
 
 MINIGRID = ["--gym-packages", "minigrid"]
 ENVIRONMENTS = {
@@ -145,3 +148,35 @@ def test_one_episode_each_cannot_show_that_rules_are_worse_than_random(kbrl_json
     found = kbrl_json("check", "my.bc", "--env", "cartpole", "--episodes", 1, rules="move(left).")
     assert found["play"]["rules"]["mean_return"] < found["play"]["random"]["mean_return"]
     assert not found["worse_than_random"]
+
+
+@pytest.mark.parametrize(("general", "warned"), [("hit.", True), ("hit default -(obs[0] >= 17).", False)])
+def test_advice_that_names_every_allowed_action(general, warned, kbrl_json):
+    rules = f"action stick := 0. action hit := 1.\n{general}\nstick if obs[0] >= 17."
+    found = kbrl_json("check", "my.bc", "--env", "Blackjack-v1", rules=rules)
+    assert ["names every allowed action" in warning for warning in found["warnings"]] == [True] * warned
+    assert [example["rules"] for example in found["advises_everything"]] == [[2, 3]] * warned
+
+
+def test_advice_for_the_only_allowed_action_is_no_trouble(kbrl_json):
+    assert kbrl_json("check", "my.bc", "--env", "cartpole", "--episodes", 1, rules="move(left). -move(right).")["ok"]
+
+
+def test_the_work_of_check_is_linear_in_the_rules(kbrl):
+    def calls(count):
+        rules = "".join(f"move(left) if pole_angle > {at / count} & cart_position < {at}.\n" for at in range(count))
+        with cProfile.Profile() as profile:
+            assert kbrl("check", "my.bc", "--env", "cartpole", "--episodes", 1, rules=rules).exit_code == 0
+        return sum(entry.callcount for entry in profile.getstats())
+
+    calls(1)  # imports, and the grammar
+    few, some, many = calls(50), calls(100), calls(200)
+    assert many - some < 2.15 * (some - few)
+
+
+def test_which_rules_can_fire_takes_few_models(toy, monkeypatch):
+    rules = toy("".join(f"go(0) if obs[0] > {at} & obs[1] < {at}.\n" for at in range(300)) + "go(1) if false.")
+    models, solve = [], clingo.Control.solve
+    monkeypatch.setattr(clingo.Control, "solve", lambda *a, **k: solve(*a, on_model=models.append, **k))
+    assert possibilities.search(rules.reasoner).never_fire == {300}
+    assert 0 < len(models) < 50
