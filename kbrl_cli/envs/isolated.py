@@ -14,11 +14,15 @@ from multiprocessing import Pipe
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.vector.utils import CloudpickleWrapper
 
 from kbrl_cli.envs import isolated_server
 from kbrl_cli.envs.base_layer import BaseLayer
 from kbrl_cli.envs.config import EnvConfig
+from kbrl_cli.envs.imports import blame, import_object
+from kbrl_cli.envs.make import imports_of
 from kbrl_cli.errors import RunError
+from kbrl_cli.literals import split_call
 
 _CLOSING_SECONDS = 10
 _STDERR = 2
@@ -49,7 +53,7 @@ class IsolatedEnv(gym.Wrapper):
         self._waiting = False
         try:
             fields = config.model_dump(include=set(EnvConfig.model_fields))
-            remote = self._call("make", fields, render_mode, sys.path)
+            remote = self._call("make", fields, render_mode, sys.path, _definitions(config))
         except BaseException:
             self.close()
             raise
@@ -100,3 +104,13 @@ class IsolatedEnv(gym.Wrapper):
         if error is not None:
             raise error
         return result
+
+
+def _definitions(config: EnvConfig) -> bytes:
+    """What the user's script registered or defined itself, which no import gives to another process."""
+    registered_here = config.env in gym.registry and not config.gym_packages
+    specs = {config.env: gym.registry[config.env]} if registered_here else {}
+    targets = [split_call(text)[0] for text in imports_of(config) if text.startswith("__main__:")]
+    objects = {target.partition(":")[2]: import_object(target) for target in targets}
+    with blame(f"cannot send {config.env} to another process"):
+        return pickle.dumps(CloudpickleWrapper(lambda: (specs, objects)))

@@ -12,6 +12,7 @@ import time
 import traceback
 from contextlib import suppress
 from multiprocessing.connection import Connection
+from types import ModuleType
 from typing import Any
 
 import gymnasium as gym
@@ -20,7 +21,7 @@ import numpy as np
 from kbrl_cli.envs.base_layer import base_layer
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.envs.fixed_draws import seed_global_generators
-from kbrl_cli.envs.imports import place_of
+from kbrl_cli.envs.imports import blame, place_of
 from kbrl_cli.envs.legal_moves import mask_reader
 from kbrl_cli.envs.make import make_env, reward_threshold
 from kbrl_cli.envs.raw_observation import raw_observation_source
@@ -32,8 +33,15 @@ _POLL_SECONDS = 0.2
 class _Server:
     env: gym.Env | None = None
 
-    def make(self, fields: dict[str, Any], render_mode: str | None, path: list[str]) -> dict[str, Any]:
+    def make(
+        self, fields: dict[str, Any], render_mode: str | None, path: list[str], definitions: bytes
+    ) -> dict[str, Any]:
         sys.path[:] = path
+        with blame(f"cannot receive {fields['env']} in another process"):
+            specs, objects = pickle.loads(definitions)()
+        gym.registry.update(specs)
+        script = sys.modules["__main__"] = ModuleType("__main__")
+        vars(script).update(objects)
         self.env = env = make_env(EnvConfig(**fields), render_mode)
         base = base_layer(env)
         assert base is not None

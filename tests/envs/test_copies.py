@@ -6,15 +6,19 @@ import os
 import signal
 import subprocess
 import sys
+import threading
 from contextlib import closing
 
+import gymnasium as gym
 import numpy as np
 import psutil
 import pytest
+from gymnasium.envs.registration import EnvSpec
 
 from kbrl_cli.envs.config import EnvConfig
+from kbrl_cli.envs.imports import import_object
 from kbrl_cli.envs.make import make_env, reward_threshold
-from kbrl_cli.errors import RunError
+from kbrl_cli.errors import RunError, UserError
 from kbrl_cli.runs.settings import resolve_knowledge
 
 
@@ -82,19 +86,30 @@ def test_an_environment_that_ignores_its_seed_trains_with_a_notice(train, comman
     assert "own.py:Careless ignores its seed" in command.stderr + caplog.text
 
 
-def test_an_environment_that_only_this_process_knows_still_opens(project, monkeypatch):
-    import gymnasium as gym
-
-    from kbrl_cli.envs.imports import import_object
+def test_an_environment_that_a_script_defines_reaches_another_process(project, monkeypatch):
     from kbrl_cli.runs.tasks import open_tasks
 
+    script = {"__name__": "__main__"}
+    exec((project / "own.py").read_text(), script)
+    monkeypatch.setitem(gym.registry, "Traffic-v0", EnvSpec("Traffic-v0", script["Traffic"]))
+    monkeypatch.setattr(sys.modules["__main__"], "Tipped", script["Tipped"], raising=False)
+    with open_tasks(resolve_knowledge(env="Traffic-v0", env_wrapper=["__main__:Tipped(2)"]), 2) as tasks:
+        for task in tasks:
+            task.reset(0)
+        assert [(task.step(0)[0], task.obs) for task in tasks] == [(3, 1), (3, 1)]
+
+
+def test_an_environment_that_cannot_leave_this_process_stays_unless_it_is_shared(project, monkeypatch):
+    from kbrl_cli.runs.tasks import open_tasks
+
+    lock = threading.Lock()
     for name in ("Careless", "Traffic"):
-        spec = gym.envs.registration.EnvSpec(f"{name}-v0", import_object(f"own.py:{name}"))
+        spec = EnvSpec(f"{name}-v0", lambda name=name: lock and import_object(f"own.py:{name}")())
         monkeypatch.setitem(gym.registry, spec.id, spec)
     with open_tasks(resolve_knowledge(env="Careless-v0"), 2) as tasks:
         assert [type(task.env.unwrapped).__name__ for task in tasks] == ["Careless"] * 2
     with (
-        pytest.raises(Exception, match="copies of Traffic-v0 disturb each other"),
+        pytest.raises(UserError, match="copies of Traffic-v0 disturb each other"),
         open_tasks(resolve_knowledge(env="Traffic-v0"), 2),
     ):
         pass

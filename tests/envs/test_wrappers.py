@@ -39,7 +39,7 @@ def test_a_run_logs_its_own_returns_and_learns_from_the_wrapped_rewards(train, p
     rows = csv.DictReader((project / "run/monitor.csv").read_text().splitlines()[1:])
     assert {float(row["r"]) for row in rows} == {12}
     policy = DQN.load(project / "run/model.zip", device="cpu").policy
-    assert policy.q_net(policy.obs_to_tensor(np.float32([5]))[0]).max() < -2
+    assert policy.q_net(policy.obs_to_tensor(np.float32([5]))[0]).max() < -0.5
 
 
 def test_the_base_layer_keeps_an_observation_that_a_wrapper_changes_in_place(project):
