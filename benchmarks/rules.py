@@ -1,6 +1,6 @@
-"""What the rule language costs: decisions, loading, memory, and refusals.
+"""What the rule language costs: decisions, loading, checking, memory, and refusals.
 
-    python benchmarks/rules.py [decisions] [loading] [memory] [refusals]
+    python benchmarks/rules.py [decisions] [loading] [checking] [memory] [refusals]
 
 Times are processor time on one core, the best of five rounds where there are rounds. `memory` takes
 about a minute and the others a few seconds each.
@@ -24,6 +24,8 @@ from kbrl_cli.envs.make import make_env, resolve_env
 from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.knowledge.rules import Rules
 from kbrl_cli.knowledge.world import World, layout_of
+from kbrl_cli.runs.settings import resolve_knowledge
+from kbrl_cli.tools.check import check_rules
 
 PAPERS = {
     "cartpole.bc": "cartpole",
@@ -95,6 +97,19 @@ def loading() -> None:
     print(f"loading 1,000 rules: {seconds(lambda: Rules('many.bc', text, LARGE)):.2f} s")
 
 
+def checking() -> None:
+    """`kbrl check` on a rule for each band of the pole's angle, without the imports."""
+    for count in (300, 1000, 3000):
+        edges = np.linspace(-0.1, 0.1, count + 1)
+        text = "".join(
+            f"move({('left', 'right')[i % 2]}) if {edges[i]:.6f} < pole_angle <= {edges[i + 1]:.6f}.\n"
+            for i in range(count)
+        )
+        start = time.process_time()
+        check_rules(resolve_knowledge(env="cartpole", rules="bands.bc", rules_text=text))
+        print(f"checking {count:,} rules: {time.process_time() - start:.1f} s")
+
+
 def memory() -> None:
     rules, rng = Rules("large.bc", SCHEDULING, LARGE), np.random.default_rng(0)
     for states in range(1, 100_001):
@@ -127,6 +142,6 @@ def refusals() -> None:
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (decisions, loading, memory, refusals)}
+    parts = {part.__name__: part for part in (decisions, loading, checking, memory, refusals)}
     for wanted in sys.argv[1:] or parts:
         parts[wanted]()

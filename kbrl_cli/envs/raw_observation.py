@@ -26,8 +26,8 @@ class _ObservationRecorder(gym.Wrapper, gym.utils.RecordConstructorArgs):
         gym.Wrapper.__init__(self, env)
         self.observation: Any = None
 
-    def reset(self, **options: Any) -> Any:
-        start = self.env.reset(**options)
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:
+        start = self.env.reset(seed=seed, options=options)
         self.observation = deepcopy(start[0])
         return start
 

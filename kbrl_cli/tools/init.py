@@ -53,7 +53,9 @@ def starter(world: World, space: spaces.Space, command: str) -> str:
         numbers = [_FIRST_BYTE] if world.has_ram else _distinct(list(_numbers(space, "obs", "x")))
         parts += numbers
         if world.raw.may_differ and not world.has_ram:
-            parts += ["% `obs` is what the wrappers make of the observation. `raw_obs` is the one beneath them."]
+            parts += [
+                "% `obs` is what the wrappers make of the observation. `raw_obs` is the one beneath them."
+            ]
         if first := next((line for line in numbers if line.startswith("let ")), None):
             example = f"{first.split()[1]} > 0"
         parts += ["", "% A fluent is a named condition:", f"% fluent positive := {example}."]

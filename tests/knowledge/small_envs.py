@@ -1,4 +1,4 @@
-"""Environments and Python rules for the tests of shields. Each environment logs the moves that it must not get."""
+"""Environments and Python rules for tests of shields. Each environment logs its forbidden moves."""
 
 from pathlib import Path
 

@@ -159,12 +159,16 @@ def test_advice_that_names_every_allowed_action(general, warned, kbrl_json):
 
 
 def test_advice_for_the_only_allowed_action_is_no_trouble(kbrl_json):
-    assert kbrl_json("check", "my.bc", "--env", "cartpole", "--episodes", 1, rules="move(left). -move(right).")["ok"]
+    assert kbrl_json(
+        "check", "my.bc", "--env", "cartpole", "--episodes", 1, rules="move(left). -move(right)."
+    )["ok"]
 
 
 def test_the_work_of_check_is_linear_in_the_rules(kbrl):
     def calls(count):
-        rules = "".join(f"move(left) if pole_angle > {at / count} & cart_position < {at}.\n" for at in range(count))
+        rules = "".join(
+            f"move(left) if pole_angle > {at / count} & cart_position < {at}.\n" for at in range(count)
+        )
         with cProfile.Profile() as profile:
             assert kbrl("check", "my.bc", "--env", "cartpole", "--episodes", 1, rules=rules).exit_code == 0
         return sum(entry.callcount for entry in profile.getstats())
@@ -175,7 +179,9 @@ def test_the_work_of_check_is_linear_in_the_rules(kbrl):
 
 
 def test_which_rules_can_fire_takes_few_models(toy, monkeypatch):
-    rules = toy("".join(f"go(0) if obs[0] > {at} & obs[1] < {at}.\n" for at in range(300)) + "go(1) if false.")
+    rules = toy(
+        "".join(f"go(0) if obs[0] > {at} & obs[1] < {at}.\n" for at in range(300)) + "go(1) if false."
+    )
     models, solve = [], clingo.Control.solve
     monkeypatch.setattr(clingo.Control, "solve", lambda *a, **k: solve(*a, on_model=models.append, **k))
     assert possibilities.search(rules.reasoner).never_fire == {300}

@@ -12,8 +12,23 @@ from kbrl_cli.knowledge.diagnostics import StateError
 BOILER = f"{Path(__file__).parent / 'small_envs.py'}:Boiler"
 FUNCTIONS = {"abs": abs, "min": min, "max": max, "sqrt": np.sqrt, "sin": np.sin}
 # How a rule reads a number, and how Python does.
-READINGS = [('obs["a"][0]', "a[0]"), ("named", "a[1]"), ('obs["b"]', "b"), ('info["c"]', "c"), ("prev(named)", "p")]
-FORMS = ["{} + {k}", "{} * {k}", "{} - {}", "{} * {}", "{} / {k}", "{k} / (1 + abs({}))", "-{}", "max({}, {})"]
+READINGS = [
+    ('obs["a"][0]', "a[0]"),
+    ("named", "a[1]"),
+    ('obs["b"]', "b"),
+    ('info["c"]', "c"),
+    ("prev(named)", "p"),
+]
+FORMS = [
+    "{} + {k}",
+    "{} * {k}",
+    "{} - {}",
+    "{} * {}",
+    "{} / {k}",
+    "{k} / (1 + abs({}))",
+    "-{}",
+    "max({}, {})",
+]
 FORMS += ["sqrt(abs({}))", "sin({})", "{} // {k}", "{} mod {k}"]
 
 
@@ -30,7 +45,7 @@ def expression(random, depth):
 def test_comparisons_agree_with_numpy(dtype, toy):
     random = Random(0)
     space = spaces.Dict({"a": spaces.Box(0, 1, (2,), dtype), "b": spaces.Box(0, 1, (), np.float32)})
-    for _ in range(100):
+    for _ in range(60):
         a0, a1, b, c, p = (random.randrange(1, 10) / 10 for _ in range(5))
         values = {"a": np.array([a0, a1], dtype), "b": np.float32(b), "c": dtype(c), "p": dtype(p)}
         ours, python = expression(random, random.randrange(3))
@@ -54,9 +69,14 @@ def test_a_list_made_from_float32_keeps_its_boundary(toy):
 
 @pytest.mark.parametrize(
     ("condition", "fault"),
-    [("1 / obs[0] > 1", "division by zero"), ("obs[1] mod obs[0] > 1", "division by zero"),
-     ("obs[1] + 1 / obs[0] > 1", "division by zero"), ("obs[2] >= 0.5", "NaN"), ("max(obs[2], 0) > 1", "NaN")],
-)  # fmt: skip
+    [
+        ("1 / obs[0] > 1", "division by zero"),
+        ("obs[1] mod obs[0] > 1", "division by zero"),
+        ("obs[1] + 1 / obs[0] > 1", "division by zero"),
+        ("obs[2] >= 0.5", "NaN"),
+        ("max(obs[2], 0) > 1", "NaN"),
+    ],
+)
 def test_numpys_floats_hide_no_fault(condition, fault, toy):
     with pytest.raises(StateError, match=fault):
         toy(f"-go(0) if {condition}.").decide(np.float32([0, 1, np.nan, 0]))

@@ -109,12 +109,22 @@ def test_play_and_explain_put_a_new_shield_on_a_run(kbrl_json):
         found = kbrl_json("explain", "run", *BOILER, "--rules", "my.bc", "--step", 3, rules=rules)
         assert (found["forbidden"], found["action"]) == ([shielded], 1 - shielded)
         kbrl_json("play", "run", *BOILER, "--rules", "my.bc", "--csv", "trace.csv")
-        assert {row.split(",")[1] for row in Path("trace.csv").read_text().splitlines()[1:]} == {str(1 - shielded)}
+        assert {row.split(",")[1] for row in Path("trace.csv").read_text().splitlines()[1:]} == {
+            str(1 - shielded)
+        }
 
 
 def test_a_tiny_return_shows_in_the_video(kbrl):
     def last_frame(reward):
-        options = ["--env-kwargs", f"reward:{reward}", "--max-episode-steps", 1, "--video", "out.gif", "--json"]
+        options = [
+            "--env-kwargs",
+            f"reward:{reward}",
+            "--max-episode-steps",
+            1,
+            "--video",
+            "out.gif",
+            "--json",
+        ]
         assert json.loads(kbrl("play", *BOILER, *options).stdout)["return"] == pytest.approx(reward)
         with Image.open("out.gif") as video:
             video.seek(1)

@@ -27,8 +27,16 @@ MINIGRID = ["--gym-packages", "minigrid"]
         ("cartpole-v2-cloud.bc", ["cartpole-v2"], NORMALIZE),
         ("mountaincar.bc", ["MountainCar-v0"], NORMALIZE),
         ("frozenlake.bc", ["FrozenLake8x8-v1"], FLATTEN),
-        ("lavagap.bc", ["MiniGrid-LavaGapS7-v0", *MINIGRID], ["--env-wrapper", "minigrid.wrappers:FlatObsWrapper"]),
-        ("doorkey.bc", ["MiniGrid-DoorKey-6x6-v0", *MINIGRID], ["--env-wrapper", "minigrid.wrappers:FlatObsWrapper"]),
+        (
+            "lavagap.bc",
+            ["MiniGrid-LavaGapS7-v0", *MINIGRID],
+            ["--env-wrapper", "minigrid.wrappers:FlatObsWrapper"],
+        ),
+        (
+            "doorkey.bc",
+            ["MiniGrid-DoorKey-6x6-v0", *MINIGRID],
+            ["--env-wrapper", "minigrid.wrappers:FlatObsWrapper"],
+        ),
     ],
 )
 def test_a_bundled_file_plays_the_same_under_a_wrapper(file, env, wrapper, kbrl_json):
@@ -38,7 +46,7 @@ def test_a_bundled_file_plays_the_same_under_a_wrapper(file, env, wrapper, kbrl_
 
 
 def test_obs_is_still_what_the_wrappers_give(kbrl_json):
-    rules = "-move(right) if cart_position > 0.5.\n-move(right) if raw_obs[0] > 0.5.\n-move(right) if obs[0] > 0.5."
+    rules = "".join(f"-move(right) if {x} > 0.5.\n" for x in ("cart_position", "raw_obs[0]", "obs[0]"))
     found = kbrl_json("check", "my.bc", "--env", "cartpole", *NORMALIZE, "--episodes", 5, rules=rules)
     assert [rule["fired"] > 0 for rule in found["rules"]] == [False, False, True]
 
@@ -86,7 +94,9 @@ def test_where_the_unwrapped_observation_is_unknown_it_is_refused():
         with pytest.raises(UserError, match="beneath the wrappers, which is not known here"):
             each.decide(obs)
     obs, _ = env.reset(seed=0)
-    assert rules.decide(obs).advised == load_rules("cartpole.bc", "cartpole").decide(env.unwrapped.state).advised
+    assert (
+        rules.decide(obs).advised == load_rules("cartpole.bc", "cartpole").decide(env.unwrapped.state).advised
+    )
 
 
 def test_explain_takes_the_state_that_the_rules_read(kbrl, kbrl_json):

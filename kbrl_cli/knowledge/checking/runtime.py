@@ -165,7 +165,7 @@ def member(family: dict[tuple, Any], *args: Any) -> Any:
 
 def squash(value: Number) -> float:
     """A remembered number of any size, in a range that suits a network."""
-    return math.copysign(math.log1p(min(abs(value), 1e30)), value)
+    return math.copysign(math.log1p(min(abs(float(value)), 1e30)), value)
 
 
 NAMESPACE = {
