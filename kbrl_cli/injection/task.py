@@ -84,7 +84,7 @@ class Task:
             self.violations += action_id in self.decision.unsafe
             self.dead_ends += self.decision.dead_end
             if rules.needs_record:
-                rules.record(action_id, reward, terminated, truncated, raw, info)
+                rules.record(action_id, raw_reward, terminated, truncated, raw, info)
         if terminated:  # nothing follows, so neither the rules nor the mask need make sense of this state
             self.raw, self.info, self.legal, self.decision = raw, info, self.silence, self.silence
             self.obs = self.encoder.encode(raw, rules.memory if rules else None)
@@ -120,6 +120,17 @@ class Task:
         else:
             self.decision = rules.decide(raw, info, must_act, legal)
             self.obs = self.encoder.encode(raw, rules.memory)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_read_mask": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy must read its own environment, and not the original's."""
+        vars(self).update(state)
+        self._read_mask = mask_reader(self.env) if self.legal_moves else None
+        if self.rules is not None:
+            progress, self.rules = self.rules.__reduce__()[2], self.rules.spawn(self.env)
+            vars(self.rules).update(progress)
 
     def _legal_moves(self, read_mask: Callable[[Any], np.ndarray], raw: Any) -> Decision:
         ids = frozenset((np.flatnonzero(read_mask(raw)) + self.first_id).tolist())

@@ -2,10 +2,14 @@ from contextlib import ExitStack
 from itertools import count
 from pathlib import Path
 
+import gymnasium as gym
 import pytest
+import torch
 
 from kbrl_cli import train
+from kbrl_cli.algos.build import LEARNERS
 from kbrl_cli.algos.hyperparams import EPSILON_GREEDY, ON_POLICY, combine
+from kbrl_cli.envs.imports import import_object
 from kbrl_cli.runs.models import make_learner
 from kbrl_cli.runs.settings import resolve
 from kbrl_cli.runs.tasks import open_tasks
@@ -45,6 +49,30 @@ def options():
 @pytest.fixture
 def tiny_envs():
     return ENVS
+
+
+@pytest.fixture
+def new_env():
+    return lambda **kwargs: gym.wrappers.TimeLimit(import_object(f"{ENVS}:Doors")(**kwargs), 7)
+
+
+@pytest.fixture
+def model_for():
+    """Makes one of our classes, as a script would."""
+
+    def model(algo, env, **settings):
+        replay = {"learning_starts": 10, "train_freq": 8, "buffer_size": 99}
+        small = {"n_steps": 8} if algo in ON_POLICY else replay
+        small |= {"batch_size": 8, "n_epochs": 1} if algo == "ppo" else {}
+        small |= {"policy_kwargs": {"n_quantiles": 3}} if algo == "qrdqn" else {}
+        return LEARNERS[algo]("MlpPolicy", env, compile=False, seed=0, device="cpu", **small, **settings)
+
+    return model
+
+
+@pytest.fixture
+def weights():
+    return lambda model: torch.cat([parameter.detach().flatten() for parameter in model.policy.parameters()])
 
 
 @pytest.fixture

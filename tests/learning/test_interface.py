@@ -17,24 +17,6 @@ from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY, combine
 from kbrl_cli.envs.imports import import_object
 
 
-@pytest.fixture
-def new_env(tiny_envs):
-    return lambda **kwargs: gym.wrappers.TimeLimit(import_object(f"{tiny_envs}:Doors")(**kwargs), 7)
-
-
-def model_for(algo, env, **settings):
-    small = (
-        {"n_steps": 8} if algo in ON_POLICY else {"learning_starts": 10, "train_freq": 8, "buffer_size": 99}
-    )
-    small |= {"batch_size": 8, "n_epochs": 1} if algo == "ppo" else {}
-    small |= {"policy_kwargs": {"n_quantiles": 3}} if algo == "qrdqn" else {}
-    return LEARNERS[algo]("MlpPolicy", env, compile=False, seed=0, device="cpu", **small, **settings)
-
-
-def weights(model):
-    return torch.cat([parameter.detach().flatten() for parameter in model.policy.parameters()])
-
-
 class Witness(BaseCallback):
     def __init__(self, last_step=None):
         super().__init__()
@@ -55,7 +37,7 @@ class Witness(BaseCallback):
 
 @pytest.mark.parametrize("algo", ALGOS)
 @pytest.mark.parametrize("view", ["box", "discrete"])
-def test_eval_and_checkpoint_callbacks_and_loading_what_they_save(new_env, tmp_path, algo, view):
+def test_eval_and_checkpoint_callbacks_and_loading_what_they_save(model_for, weights, new_env, tmp_path, algo, view):
     evaluation = EvalCallback(
         Monitor(new_env(view=view)), eval_freq=16, best_model_save_path=tmp_path, log_path=tmp_path, verbose=0
     )
@@ -77,7 +59,7 @@ def test_eval_and_checkpoint_callbacks_and_loading_what_they_save(new_env, tmp_p
     assert not torch.equal(weights(loaded), weights(model))
 
 
-def test_stock_sb3_loads_what_our_class_saves(new_env, tmp_path):
+def test_stock_sb3_loads_what_our_class_saves(model_for, new_env, tmp_path):
     model = model_for("double-dqn", new_env(view="discrete")).learn(32)
     model.save(tmp_path / "model")
     stock, obs = sb3.DQN.load(tmp_path / "model", new_env(view="discrete"), device="cpu"), np.arange(25)
@@ -87,14 +69,14 @@ def test_stock_sb3_loads_what_our_class_saves(new_env, tmp_path):
     )
 
 
-def test_a_callback_sees_each_round_and_rollout_and_can_stop_training(new_env):
+def test_a_callback_sees_each_round_and_rollout_and_can_stop_training(model_for, new_env):
     model, witness = model_for("ppo", make_vec_env(new_env, 2)), Witness(last_step=38)
     model.learn(1000, witness, log_interval=1)
     assert (model.num_timesteps, witness.events) == (38, "(........)(........)(...)")
 
 
 @pytest.mark.parametrize("algo", ["discrete-sac", "ppo"])
-def test_learning_in_pieces_is_learning_at_once(new_env, algo):
+def test_learning_in_pieces_is_learning_at_once(model_for, weights, new_env, algo):
     pieces = model_for(algo, make_vec_env(new_env, 3))
     for steps in (10, 31, 19):
         pieces.learn(steps, Witness(), reset_num_timesteps=False, log_interval=None)
@@ -102,7 +84,7 @@ def test_learning_in_pieces_is_learning_at_once(new_env, algo):
 
 
 @pytest.mark.parametrize("algo", ["dqn", "a2c"])
-def test_learning_starts_afresh_from_the_middle_of_a_round(new_env, tmp_path, algo):
+def test_learning_starts_afresh_from_the_middle_of_a_round(model_for, new_env, tmp_path, algo):
     model = model_for(algo, make_vec_env(new_env, 3)).learn(40)
     model.save(tmp_path / "model")
     updates = model.optimiser.steps
@@ -111,7 +93,7 @@ def test_learning_starts_afresh_from_the_middle_of_a_round(new_env, tmp_path, al
     assert loaded.learn(48, Witness(), reset_num_timesteps=False).optimiser.steps == 2
 
 
-def test_set_env_moves_training_to_that_environment(new_env, tmp_path):
+def test_set_env_moves_training_to_that_environment(model_for, new_env, tmp_path):
     model, other = model_for("dqn", new_env(view="discrete")).learn(5), Monitor(new_env(view="discrete"))
     model.save(tmp_path / "model")
     model.set_env(other)
@@ -121,7 +103,7 @@ def test_set_env_moves_training_to_that_environment(new_env, tmp_path):
         type(model).load(tmp_path / "model").learn(1)
 
 
-def test_logs_go_where_sb3_puts_them_and_nowhere_else(new_env, tmp_path, monkeypatch):
+def test_logs_go_where_sb3_puts_them_and_nowhere_else(model_for, new_env, tmp_path, monkeypatch):
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     model_for("dqn", new_env()).learn(5)
     assert not list(tmp_path.glob("SB3*"))
@@ -138,7 +120,7 @@ def test_logs_go_where_sb3_puts_them_and_nowhere_else(new_env, tmp_path, monkeyp
         ({}, {"policy_kwargs": {"optimizer_class": torch.optim.SGD}}, "plain Adam or RMSprop"),
     ],
 )
-def test_what_would_go_wrong_silently_is_refused(new_env, env, settings, reason):
+def test_what_would_go_wrong_silently_is_refused(model_for, new_env, env, settings, reason):
     with pytest.raises(ValueError, match=reason):
         model_for("dqn", new_env(**env), **settings)
 

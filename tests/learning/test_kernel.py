@@ -1,4 +1,4 @@
-"""Compiled updates and their cache. Only a few are built, as each takes many seconds."""
+"""Compiled updates and their cache. Each takes many seconds to build."""
 
 import os
 import shutil
@@ -7,8 +7,12 @@ from itertools import pairwise, product
 
 import pytest
 import torch
+from stable_baselines3.common.torch_layers import FlattenExtractor
 
+from kbrl_cli.algos.build import LEARNERS
 from kbrl_cli.algos.compile import kernel, layouts
+from kbrl_cli.algos.hyperparams import ALGOS
+from kbrl_cli.envs.imports import import_object
 
 needs_compiler = pytest.mark.skipif(not shutil.which(os.environ.get("CXX", "g++")), reason="no C++ compiler")
 NO_COMPILER = "No C++ compiler was found, so the update runs uncompiled, which is slower."
@@ -23,9 +27,10 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def trained(make, doors):
-    def learner_after_some_updates(algo, compile, **hyperparams):
-        learner = make(algo, hyperparams={"scale_inputs": True} | hyperparams, compile=compile, **doors())
-        learner.advance(72)
+    def learner_after_some_updates(algo, compile, method="teach", **hyperparams):
+        hyperparams = {"scale_inputs": True} | hyperparams
+        learner = make(algo, hyperparams=hyperparams, compile=compile, method=method, **doors())
+        learner.advance(96 if algo == "a2c" else 72)
         return learner.optimiser
 
     return learner_after_some_updates
@@ -35,6 +40,19 @@ def assert_close(compiled, eager):
     assert compiled.compiled and not eager.compiled and compiled.steps == eager.steps > 5
     torch.testing.assert_close(compiled.weights, eager.weights, rtol=0, atol=1e-5)
     torch.testing.assert_close(compiled.report, eager.report, rtol=1e-3, atol=1e-5)
+
+
+# DQN and PPO with teaching have the longer tests below.
+PAIRINGS = sorted(set(product(ALGOS, ["teach", "override"])) - {("dqn", "teach"), ("ppo", "teach")})
+
+
+@needs_compiler
+@pytest.mark.parametrize(("algo", "method"), PAIRINGS)
+def test_compiled_equals_eager(trained, algo, method):
+    compiled, eager = trained(algo, True, method), trained(algo, False, method)
+    assert (eager.objective.auxiliary is not None) == (method == "teach")
+    assert (eager.weights - eager._initial).abs().max() > 1e-3
+    assert_close(compiled, eager)
 
 
 @needs_compiler
@@ -79,9 +97,12 @@ def test_a_product_that_suits_no_block_is_left_to_blas(shape):
 
 @needs_compiler
 def test_compiled_dqn_equals_eager_and_outlives_the_faults_of_its_cache(trained, cache, monkeypatch, caplog):
+    (temporary := cache.with_name("temporary")).mkdir()
+    monkeypatch.setenv("TMPDIR", str(temporary))
     for hyperparams in ({}, {"buffer_size": 30, "n_steps": 3, "gamma": 0.5, "learning_rate": 3e-3}):
         assert_close(trained("dqn", True, **hyperparams), trained("dqn", False, **hyperparams))
     (package,) = cache.glob("*.pt2")
+    assert not list(temporary.glob("aotinductor*"))
     whole, eager = package.read_bytes(), trained("dqn", False)
 
     def in_a_new_process():
@@ -122,3 +143,56 @@ def test_with_no_compiler_a_run_says_so_and_is_the_eager_one(run, doors, monkeyp
     assert not runs[0]["compiled"]
     first, second = (zipfile.Path(each["folder"] / "model.zip", "policy.pth").read_bytes() for each in runs)
     assert first == second
+
+
+class Scaled(FlattenExtractor):
+    """A user's layer, whose setting does not show when it is printed."""
+
+    def __init__(self, observation_space, factor):
+        super().__init__(observation_space)
+        self.factor = factor
+
+    def forward(self, observations):
+        return super().forward(observations) * self.factor(1.0)
+
+
+@pytest.fixture
+def kernel_name(tiny_envs, monkeypatch):
+    """The file in which a model would look for its kernel."""
+
+    def name_of(algo, view="box", **policy_kwargs):
+        asked = []
+        monkeypatch.setattr(kernel, "_cached", lambda package: asked.append(package.name) or print)
+        policy, env = "CnnPolicy" if view == "image" else "MlpPolicy", import_object(f"{tiny_envs}:Doors")(view)
+        small = {"buffer_size": 10} if algo == "dqn" else {}
+        LEARNERS[algo](policy, env, policy_kwargs=policy_kwargs, **small).prepare(10)
+        return asked[0]
+
+    return name_of
+
+
+@pytest.mark.parametrize("algo", ["dqn", "a2c"])
+def test_a_kernels_name_covers_all_that_the_update_depends_on(kernel_name, algo):
+    def scaled(factor):
+        options = {"features_extractor_class": Scaled, "features_extractor_kwargs": {"factor": factor}}
+        return kernel_name(algo, **options)
+
+    names = [kernel_name(algo, "image", normalize_images=each) for each in (True, False)]
+    names += [kernel_name(algo), scaled(lambda x: 2 * x), scaled(lambda x: 3 * x)]
+    names += [scaled(lambda x, by=by: torch.tensor([x, by])) for by in (2.0, 3.0)]
+    assert len(set(names)) == len(names)
+    assert [kernel_name(algo), scaled(lambda x: x + x)] == names[2:4]
+
+
+@needs_compiler
+@pytest.mark.parametrize(
+    "moved", ["torch._inductor.aoti_compile_and_package", "torch.cpu.get_capabilities", "torch.jit.trace"]
+)
+def test_a_moved_pytorch_internal_leaves_the_update_uncompiled(trained, monkeypatch, caplog, moved):
+    eager = trained("dqn", False)
+    monkeypatch.delattr(moved)
+    monkeypatch.delattr("torch.export.export")
+    kernel.versions.cache_clear()
+    uncompiled = trained("dqn", True)
+    assert not uncompiled.compiled and torch.equal(uncompiled.weights, eager.weights)
+    assert "could not be compiled" in caplog.text

@@ -38,10 +38,6 @@ def step(ours):
     return seen
 
 
-def weights(model):
-    return torch.cat([parameter.detach().flatten() for parameter in model.policy.parameters()])
-
-
 @pytest.mark.parametrize(
     ("algo", "view", "settings"),
     [
@@ -52,7 +48,7 @@ def weights(model):
         ("qrdqn", "box", {"n_steps": 3, "max_grad_norm": 0.1}),
     ],
 )
-def test_replaying_learners_update_as_stock(make, algo, view, settings):
+def test_replaying_learners_update_as_stock(make, weights, algo, view, settings):
     same = {
         "learning_rate": 1e-3,
         "batch_size": 16,
@@ -111,7 +107,7 @@ def fill(stock, rounds, following):
     ],
 )
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
-def test_on_policy_learners_update_as_stock(make, monkeypatch, algo, settings):
+def test_on_policy_learners_update_as_stock(make, weights, monkeypatch, algo, settings):
     n_envs, n_steps, orders = 3, 16, []
     ours = make(algo, hyperparams=settings | {"n_envs": n_envs, "learning_rate": "lin_1e-3"}, steps=200)
     stock = twin(algo, ours, n_steps=n_steps, learning_rate=LinearSchedule(1e-3, 0, 1), **settings)

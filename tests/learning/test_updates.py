@@ -253,3 +253,18 @@ def test_ppo_takes_rl_zoos_spelling_of_a_falling_clip_range_and_of_its_towers(ma
     assert learner.policy.action_net.in_features == learner.policy.value_net.in_features == 8
     with pytest.raises(UserError, match="`pi` must equal `vf`"):
         make("ppo", hyperparams={"net_arch": {"pi": [8], "vf": [9]}})
+
+
+@pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
+def test_a_short_batchs_padding_is_not_taught(make, doors):
+    def weights_after_a_step(last_row):
+        learner = make("ppo", hyperparams={"batch_size": 10}, **doors("-go(A) if closed(A).\ngo(0)."))
+        learner.advance(16)
+        # A pick of -1 reads each table's last row.
+        learner.rollout.obs[-1], learner.rollout.masks[-1] = last_row
+        learner.picks[:] = [0, 1, 2, 3, 4, 5, -1, -1, -1, -1]
+        learner.optimiser.step(0.01)
+        return learner.optimiser.weights
+
+    silent, advised = ([0, 0], [[1, 1, 1, 1], [0, 0, 0, 0]]), ([4, 1], [[1, 0, 1, 1], [0, 0, 1, 0]])
+    assert torch.equal(weights_after_a_step(silent), weights_after_a_step(advised))

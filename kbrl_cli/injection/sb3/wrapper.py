@@ -78,12 +78,11 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self.schedule = self.schedule_for(DEFAULT_DECAY)
         self.solved_at = reward_threshold(env)
 
-        self.rules: Rules | None = None
         if rules is not None:
             # A sibling, since one loaded file may serve many environments and each needs its own memory.
-            self.rules = rules.spawn(env) if isinstance(rules, Rules) else load_rules(rules, env)
-        self._obs_keys, self._memory_size = obs_keys, self.rules.memory_size if self.rules else 0
-        self._task = Task(env, self.rules, cast(Encoder, _Unencoded()), True, legal_moves)
+            rules = rules.spawn(env) if isinstance(rules, Rules) else load_rules(rules, env)
+        self._obs_keys, self._memory_size = obs_keys, rules.memory_size if rules else 0
+        self._task = Task(env, rules, cast(Encoder, _Unencoded()), True, legal_moves)
         self._encodes = bool(obs_keys or self._memory_size)
         if self._encodes:
             self.observation_space = self.encoded_task().encoder.space
@@ -93,6 +92,10 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
         self._steering = Steering(mask_shield=False)
         self._random, self._steps = Random(), 0
         self._advising = self._delegated = self._warned = False
+
+    @property
+    def rules(self) -> Rules | None:
+        return self._task.rules
 
     @property
     def situation(self) -> Decisions:
