@@ -3,7 +3,6 @@
 import tempfile
 from pathlib import Path
 
-import gymnasium as gym
 import numpy as np
 import pytest
 import stable_baselines3 as sb3
@@ -12,9 +11,7 @@ from stable_baselines3.common.callbacks import BaseCallback, CheckpointCallback,
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.monitor import Monitor
 
-from kbrl_cli.algos.build import LEARNERS
-from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY, combine
-from kbrl_cli.envs.imports import import_object
+from kbrl_cli.algos.hyperparams import ALGOS, combine
 
 
 class Witness(BaseCallback):
@@ -37,7 +34,9 @@ class Witness(BaseCallback):
 
 @pytest.mark.parametrize("algo", ALGOS)
 @pytest.mark.parametrize("view", ["box", "discrete"])
-def test_eval_and_checkpoint_callbacks_and_loading_what_they_save(model_for, weights, new_env, tmp_path, algo, view):
+def test_eval_and_checkpoint_callbacks_and_loading_what_they_save(
+    model_for, weights, new_env, tmp_path, algo, view
+):
     evaluation = EvalCallback(
         Monitor(new_env(view=view)), eval_freq=16, best_model_save_path=tmp_path, log_path=tmp_path, verbose=0
     )

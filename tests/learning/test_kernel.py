@@ -163,7 +163,10 @@ def kernel_name(tiny_envs, monkeypatch):
     def name_of(algo, view="box", **policy_kwargs):
         asked = []
         monkeypatch.setattr(kernel, "_cached", lambda package: asked.append(package.name) or print)
-        policy, env = "CnnPolicy" if view == "image" else "MlpPolicy", import_object(f"{tiny_envs}:Doors")(view)
+        policy, env = (
+            "CnnPolicy" if view == "image" else "MlpPolicy",
+            import_object(f"{tiny_envs}:Doors")(view),
+        )
         small = {"buffer_size": 10} if algo == "dqn" else {}
         LEARNERS[algo](policy, env, policy_kwargs=policy_kwargs, **small).prepare(10)
         return asked[0]

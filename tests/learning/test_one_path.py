@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from pathlib import Path
 
 import gymnasium as gym
 import pandas as pd
@@ -15,9 +16,9 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 from kbrl_cli import KnowledgeMaskCallback, KnowledgeOverride, ShieldedPolicy
 from kbrl_cli.algos.build import LEARNERS
 from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY
-from kbrl_cli.envs.imports import import_object
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection import losses, methods
+from kbrl_cli.injection.behaviour import restricted
 
 MEMORY = "-go(A) if closed(A).\ngo(A) if good(A) & -did(go(0))."
 PAIRINGS = [(a, m) for a in ALGOS for m in methods.METHODS if m != "explore" or a in EPSILON_GREEDY]
@@ -67,7 +68,9 @@ def test_a_script_makes_the_decisions_of_kbrl_train(run, options, doors, wrapped
     model.learn(120, KnowledgeMaskCallback(method))
 
     episodes = pd.read_csv(folder / "monitor.csv", skiprows=1)
-    assert [[each["r"], each["l"]] for each in model.ep_info_buffer] == episodes[["r", "l"]].to_numpy().tolist()
+    assert [[each["r"], each["l"]] for each in model.ep_info_buffer] == episodes[
+        ["r", "l"]
+    ].to_numpy().tolist()
     assert torch.equal(weights(model), weights(type(model).load(folder / "model.zip")))
     assert any(env.env.violations for env in envs) == (method == "none")
 
@@ -110,19 +113,23 @@ def test_a_baseline_obeys_legal_moves_and_only_watches_the_rules(options, wrappe
     assert not env.env.violations and 0 in env.env.actions
 
 
-def test_a_new_method_is_one_record_and_its_loss(run, doors, monkeypatch):
-    def shun(prediction):
-        on_advised = (prediction.logits.softmax(-1) * prediction.advised).sum(-1)
-        return 100 * prediction.weight * prediction.mean(on_advised)
+@pytest.mark.parametrize("algo", ["dqn", "qrdqn", "discrete-sac", "ppo"])
+def test_the_manuals_new_method_is_one_record_and_its_loss(run, doors, monkeypatch, algo):
+    manual = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text(encoding="utf-8")
+    loss, record = manual.split("```python")[1].split("```")[0].split("\n\n\n")
+    names = vars(losses) | {"restricted": restricted}
+    exec(loss, names)
+    monkeypatch.setattr(losses, "imitate", names["imitate"], raising=False)
+    monkeypatch.setitem(methods.METHODS, "imitate", eval(record, dict(vars(methods))))
 
-    monkeypatch.setattr(losses, "shun", shun, raising=False)
-    record = methods.Method("shun", "learn to do otherwise", advises="never", loss="shun", decay=1.0)
-    monkeypatch.setitem(methods.METHODS, "shun", record)
-    for algo in ("dqn", "discrete-sac", "ppo"):
-        # Door 3 pays most, and would be learnt.
-        summary = run(algo, method="shun", steps=400, hyperparams={"learning_rate": 0.01}, **doors("go(3)."))
-        model = LEARNERS[algo].load(summary["folder"] / "model.zip")
-        assert 3 not in model.predict([[closed, 4] for closed in range(5)], deterministic=True)[0]
+    def choices(method):
+        settings = {"steps": 160, "hyperparams": {"learning_rate": 0.02, "gamma": 0.1}, "allowed": "none"}
+        folder = run(algo, method=method, **settings, **doors("go(0)."))["folder"]
+        states = [[closed, 4] for closed in range(5)]
+        return set(LEARNERS[algo].load(folder / "model.zip").predict(states, deterministic=True)[0])
+
+    # Door 0 pays least.
+    assert choices("imitate") == {0} != choices("none")
 
 
 def test_a_stock_learner_is_refused_a_method_with_a_loss(wrapped):

@@ -11,7 +11,13 @@ from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.policies import ActorCriticPolicy
-from stable_baselines3.common.vec_env import DummyVecEnv, SubprocVecEnv, VecFrameStack, VecMonitor, VecNormalize
+from stable_baselines3.common.vec_env import (
+    DummyVecEnv,
+    SubprocVecEnv,
+    VecFrameStack,
+    VecMonitor,
+    VecNormalize,
+)
 
 from kbrl_cli import load_agent
 from kbrl_cli.algos.hyperparams import ALGOS
@@ -26,7 +32,9 @@ from kbrl_cli.algos.updates.descent import Rate
 def test_evaluating_in_the_training_environment(model_for, new_env, algo, view):
     model = model_for(algo, new_env(view=view)).learn(20)
     returns, lengths = evaluate_policy(model, model.get_env(), 5, return_episode_rewards=True)
-    assert len(returns) == 5 and all(total <= 3 * length <= 21 for total, length in zip(returns, lengths, strict=True))
+    assert len(returns) == 5 and all(
+        total <= 3 * length <= 21 for total, length in zip(returns, lengths, strict=True)
+    )
     started = model._started
     model.learn(0, reset_num_timesteps=False)
     assert model._started == started + 1  # and not in the middle of an episode that the evaluation ended
@@ -87,7 +95,9 @@ def test_an_update_normalises_old_experience_as_stock_does(new_env, weights):
         stock._last_original_obs = env.get_original_obs()
 
     def mirror(step, _):
-        stock._store_transition(buffer, *(step[key] for key in ("actions", "new_obs", "rewards", "dones", "infos")))
+        stock._store_transition(
+            buffer, *(step[key] for key in ("actions", "new_obs", "rewards", "dones", "infos"))
+        )
         if ours.num_timesteps > 20 and ours.num_timesteps % 4 == 0:
             stock.train(1, 16)
         return True
@@ -117,7 +127,10 @@ def test_learning_through_vec_normalize_from_awkward_units(model_for, algo):
     env = VecNormalize(make_vec_env(Sign, 2))
     env.obs_rms.mean[:] = 5000
     model = model_for(algo, env, learning_rate=0.01).learn(600)
-    assert model.predict(env.normalize_obs(np.float32([[4999], [5001]])), deterministic=True)[0].tolist() == [0, 1]
+    assert model.predict(env.normalize_obs(np.float32([[4999], [5001]])), deterministic=True)[0].tolist() == [
+        0,
+        1,
+    ]
 
 
 def test_other_processes_and_stacked_frames(model_for):
@@ -143,7 +156,12 @@ def test_a_saved_replay_buffer_is_learnt_from(model_for, new_env, weights, tmp_p
 
 @pytest.mark.parametrize(
     ("algo", "name", "value"),
-    [("ppo", "ent_coef", 5.0), ("a2c", "vf_coef", 5.0), ("dqn", "max_grad_norm", 1e-9), ("a2c", "gamma", 0.1)],
+    [
+        ("ppo", "ent_coef", 5.0),
+        ("a2c", "vf_coef", 5.0),
+        ("dqn", "max_grad_norm", 1e-9),
+        ("a2c", "gamma", 0.1),
+    ],
 )
 def test_a_coefficient_that_a_callback_changes_counts(model_for, new_env, weights, algo, name, value):
     changed = model_for(algo, new_env()).learn(32, lambda step, _: setattr(step["self"], name, value) or True)
@@ -181,7 +199,11 @@ class OwnPolicy(ActorCriticPolicy):
     [
         (DQN, {"replay_buffer_class": OwnBuffer}, "no replay_buffer_class"),
         (DQN, {"replay_buffer_kwargs": {"handle_timeout_termination": False}}, "replay_buffer_kwargs"),
-        (A2C, {"rollout_buffer_class": type("Own", (sb3.common.buffers.RolloutBuffer,), {})}, "no rollout_buf"),
+        (
+            A2C,
+            {"rollout_buffer_class": type("Own", (sb3.common.buffers.RolloutBuffer,), {})},
+            "no rollout_buf",
+        ),
         (OwnUpdate, {}, "OwnUpdate overrides `train`"),
         (A2C, {"policy": OwnPolicy}, "OwnPolicy overrides `evaluate_actions`"),
         (A2C, {"policy_kwargs": {"activation_fn": torch.nn.Dropout}}, "which Dropout needs"),
