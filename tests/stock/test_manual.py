@@ -24,10 +24,11 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("SB3_LOGDIR", str(tmp_path))
 
 
-@pytest.mark.parametrize("number", range(5))
+@pytest.mark.parametrize("number", range(6))
 def test_an_example_runs_and_warns_of_nothing(number, caplog):
-    assert len(EXAMPLES) == 5
+    assert len(EXAMPLES) == 6
     code = EXAMPLES[number].replace("steps=10_000", "steps=10_000, compile=False").replace("10_000", "256")
+    code = code.replace("seed=0)", "seed=0, compile=False)")
     names = {"__name__": "__main__"}
     exec(code, names)
     if "model" in names:
@@ -59,4 +60,4 @@ def test_the_shield_holds_in_other_processes(kind):
         )
     finally:
         env.close()
-    assert len(steps) == 512 and all(reward > -600 and not info["overridden"] for reward, info in steps)
+    assert len(steps) == 612 and all(reward > -600 and not info["overridden"] for reward, info in steps)
