@@ -1,4 +1,5 @@
 import pickle
+from pathlib import Path
 
 import gymnasium as gym
 import numpy as np
@@ -7,6 +8,8 @@ import pytest
 from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.knowledge.advisors import ids_of
 from kbrl_cli.knowledge.diagnostics import StateError
+
+ENVS = Path(__file__).parent / "small_envs.py"
 
 
 @pytest.mark.parametrize(
@@ -111,3 +114,19 @@ def test_each_sibling_asks_its_own_environment():
     assert (rules.decide([0] * 4).allowed, rules.spawn(Only(1)).decide([0] * 4).allowed) == ({0}, {1})
     with pytest.raises(StateError, match="needs an `action_masks"):
         rules.spawn().decide([0] * 4)
+
+
+@pytest.mark.parametrize(
+    ("allowed", "obs", "info", "message"),
+    [
+        (f"{ENVS}:unless_high", np.float32([np.nan]), {}, "holds NaN"),
+        (f"{ENVS}:unless_high", {"pair": (0, [float("nan")])}, {}, "holds NaN"),
+        (f"{ENVS}:failing_generator", [0.5], {}, "failing_generator`.* failed: KeyError"),
+        ("env", [0.5], {"action_mask": [1, np.nan]}, "a mask holds booleans"),
+        ("env", [0.5], {"action_mask": [1]}, "an entry for each of the 2 actions"),
+    ],
+)
+def test_a_python_shield_allows_nothing_by_accident(allowed, obs, info, message):
+    rules = build_rules(None, "none", gym.make("CartPole-v1"), allowed=allowed)
+    with pytest.raises(StateError, match=message):
+        rules.decide(obs, info)

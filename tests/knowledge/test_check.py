@@ -6,11 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-import clingo
 import pytest
 
 from kbrl_cli import bundled
-from kbrl_cli.knowledge.solving import possibilities
 
 MINIGRID = ["--gym-packages", "minigrid"]
 ENVIRONMENTS = {
@@ -176,13 +174,3 @@ def test_the_work_of_check_is_linear_in_the_rules(kbrl):
     calls(1)  # imports, and the grammar
     few, some, many = calls(50), calls(100), calls(200)
     assert many - some < 2.15 * (some - few)
-
-
-def test_which_rules_can_fire_takes_few_models(toy, monkeypatch):
-    rules = toy(
-        "".join(f"go(0) if obs[0] > {at} & obs[1] < {at}.\n" for at in range(300)) + "go(1) if false."
-    )
-    models, solve = [], clingo.Control.solve
-    monkeypatch.setattr(clingo.Control, "solve", lambda *a, **k: solve(*a, on_model=models.append, **k))
-    assert possibilities.search(rules.reasoner).never_fire == {300}
-    assert 0 < len(models) < 50

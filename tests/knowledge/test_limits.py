@@ -2,6 +2,7 @@
 
 import multiprocessing
 
+import clingo
 import psutil
 import pytest
 
@@ -9,6 +10,7 @@ from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge import limits, sandbox
 from kbrl_cli.knowledge.diagnostics import StateError
+from kbrl_cli.knowledge.solving import possibilities
 
 PIGEONS = "asp { 1 { in(P, 1..13) } 1 :- P = 1..14. :- in(P, H), in(Q, H), P < Q. advise(go(0)). }"
 
@@ -103,3 +105,13 @@ def test_the_cache_is_bounded(toy, monkeypatch):
     rules = toy("go(A mod 4) if obs[0] == A for A in 0..99.")
     assert [rules.decide([x, 0, 0, 0]).advised for x in [*range(100)] * 2] == [{x % 4} for x in range(200)]
     assert rules.reasoner.decide.cache_info().currsize == 16
+
+
+def test_which_rules_can_fire_takes_few_models(toy, monkeypatch):
+    rules = toy(
+        "".join(f"go(0) if obs[0] > {at} & obs[1] < {at}.\n" for at in range(300)) + "go(1) if false."
+    )
+    models, solve = [], clingo.Control.solve
+    monkeypatch.setattr(clingo.Control, "solve", lambda *a, **k: solve(*a, on_model=models.append, **k))
+    assert possibilities.search(rules.reasoner).never_fire == {300}
+    assert 0 < len(models) < 50

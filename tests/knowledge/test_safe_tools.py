@@ -3,14 +3,10 @@
 import json
 from pathlib import Path
 
-import numpy as np
 import pytest
 from PIL import Image
 
 from kbrl_cli import train
-from kbrl_cli.envs.imports import import_object
-from kbrl_cli.envs.rule_files import build_rules
-from kbrl_cli.errors import UserError
 
 ENVS = Path(__file__).parent / "small_envs.py"
 BOILER = ["--env", f"{ENVS}:Boiler"]
@@ -84,22 +80,6 @@ def test_a_shield_that_returns_nothing_is_an_error(kbrl):
     assert result.exit_code != 0 and forbidden_moves() == 0
     assert "no_last_return returned None" in result.stderr and "in the state [0.9]" in result.stderr
     assert kbrl("eval", *BOILER, "--advisor", f"{ENVS}:no_last_return").exit_code == 0
-
-
-@pytest.mark.parametrize(
-    ("allowed", "obs", "info", "message"),
-    [
-        (f"{ENVS}:unless_high", np.float32([np.nan]), {}, "holds NaN"),
-        (f"{ENVS}:unless_high", {"pair": (0, [float("nan")])}, {}, "holds NaN"),
-        (f"{ENVS}:failing_generator", [0.5], {}, "failing_generator`.* failed: KeyError"),
-        ("env", [0.5], {"action_mask": [1, np.nan]}, "a mask holds booleans"),
-        ("env", [0.5], {"action_mask": [1]}, "an entry for each of the 2 actions"),
-    ],
-)
-def test_a_python_shield_allows_nothing_by_accident(allowed, obs, info, message):
-    rules = build_rules(None, "none", import_object(f"{ENVS}:Boiler")(), allowed=allowed)
-    with pytest.raises(UserError, match=message):
-        rules.decide(obs, info)
 
 
 def test_play_and_explain_put_a_new_shield_on_a_run(kbrl_json):

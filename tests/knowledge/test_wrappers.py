@@ -9,7 +9,6 @@ from gymnasium.wrappers import NormalizeObservation
 
 from kbrl_cli import KnowledgeOverride, load_rules
 from kbrl_cli.envs.imports import import_object
-from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.errors import UserError
 
 ENVS = Path(__file__).parent / "small_envs.py"
@@ -60,14 +59,16 @@ def test_obs_is_still_what_the_wrappers_give(kbrl_json):
         "seen(raw_obs) if leaning(left). move(left) if seen(X) & X == raw_obs.",
     ],
 )
-def test_a_file_may_use_the_word_for_itself(text):
-    rules = build_rules(text, "my.bc", gym.make("CartPole-v1"))
+def test_a_file_may_use_the_word_for_itself(text, tmp_path):
+    (tmp_path / "my.bc").write_text(text)
+    rules = load_rules(tmp_path / "my.bc", "cartpole")
     assert [rules.decide([0, 0, angle, 0]).advised for angle in (-0.1, 0.1)] == [{0}, set()]
 
 
-def test_raw_obs_may_pick_a_member_of_a_family():
+def test_raw_obs_may_pick_a_member_of_a_family(tmp_path):
     text = "action go := 0. fluent odd(S) := S mod 2 == 1 for S in 0..15. go if odd(raw_obs)."
-    rules = build_rules(text, "my.bc", gym.make("FrozenLake-v1"))
+    (tmp_path / "my.bc").write_text(text)
+    rules = load_rules(tmp_path / "my.bc", "FrozenLake-v1")
     assert [rules.decide(state).advised for state in (3, 4)] == [{0}, set()]
 
 
