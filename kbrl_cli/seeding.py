@@ -15,6 +15,7 @@ class Stream(IntEnum):
     CURVE_EPISODES = 4
     FINAL_EPISODES = 5
     USER_EPISODES = 6
+    GOAL_EPISODES = 7
 
 
 def derive(seed: int, stream: Stream, *position: int) -> int:

@@ -38,6 +38,8 @@ def eval(
 ) -> None:
     """Score a trained agent, or rules with no learner.
 
+    --rules and --allowed put a new shield on a trained agent.
+
     A run's folder never imports code by itself: name its Python again, with the flags that trained it.
     """
     from kbrl_cli.runs.players import choose_player
@@ -54,9 +56,11 @@ def eval(
 
 def _result(scores: "Scores") -> dict[str, object]:
     return {
-        "mean return": f"{scores.mean_return:.2f}",
-        "std of return": f"{scores.std_return:.2f}",
+        "mean return": output.figure(scores.mean_return, 2),
+        "std of return": output.figure(scores.std_return, 2),
         "episodes": scores.episodes,
+        "cut off": output.counted(scores.truncated, "episode") if scores.truncated else None,
         "violations": scores.violations,
+        "forbidden choices": output.share_of_steps(scores.forbidden_choices),
         **scores.counts,
     }

@@ -52,6 +52,16 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'s' * (number != 1)}"
 
 
+def figure(value: float, decimals: int = 1) -> str:
+    """A return, with three significant digits where the decimals would show fewer."""
+    fixed = value == 0 or abs(value) >= 10 ** (2 - decimals) or (abs(value) >= 1 and value % 1 == 0)
+    return f"{value:.{decimals}f}" if fixed else f"{value:#.3g}"
+
+
+def share_of_steps(share: float | None) -> str | None:
+    return f"{100 * share:.3g}% of steps" if share else None
+
+
 def print_json(result: Mapping[str, Any]) -> None:
     """The one object of `--json`. NaN and infinity, which JSON lacks, become null."""
     print(json.dumps(_plain(result)), file=_json_stream.get(sys.stdout))

@@ -20,7 +20,7 @@ from kbrl_cli.commands.progress import progress
 from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
-    from kbrl_cli.runs.run import Progress
+    from kbrl_cli.runs.progress import Progress
     from kbrl_cli.runs.settings import RunSettings
 
 
@@ -39,17 +39,16 @@ def train(
     as_json: Json = False,
     **options: Any,
 ) -> None:
-    """Train one agent. The same command again resumes it."""
-    from kbrl_cli.runs.folder import SUMMARY, claim
-    from kbrl_cli.runs.naming import default_folder
+    """Train one agent. The same command again resumes it, and a larger -n with the same --out goes on."""
+    from kbrl_cli.runs.folder import SUMMARY, claim, find_folder
     from kbrl_cli.runs.settings import resolve
 
     settings = resolve(env=env, algo=algo, rules=rules, method=method, seed=seed, **options)
-    folder = out or default_folder(settings)
-    with claim(folder, settings), progress(folder) as show:
-        from kbrl_cli.runs.run import execute
+    folder = out or find_folder(settings)
+    with claim(folder, settings) as settings, progress(folder) as show:
+        from kbrl_cli.runs.run import KEEP_ALONE, execute
 
-        summary = execute(settings, folder, lambda now: show(now.step / now.total, _status(now)))
+        summary = execute(settings, folder, lambda now: show(now.step / now.total, _status(now)), KEEP_ALONE)
     try:
         result = _result(summary)
     except (KeyError, TypeError, ValueError):
@@ -63,9 +62,9 @@ def train(
 def _status(now: "Progress") -> str:
     parts = [f"step {now.step:,}"]
     if now.mean_return is not None:
-        parts.append(f"return {now.mean_return:.1f}")
+        parts.append(f"return {output.figure(now.mean_return)}")
     if now.eval_return is not None:
-        parts.append(f"eval {now.eval_return:.1f}")
+        parts.append(f"eval {output.figure(now.eval_return)}")
     if now.advice_rate is not None:
         parts.append(f"advice {now.advice_rate:.0%}")
     return "  ".join(parts)
@@ -80,9 +79,11 @@ def _title(settings: "RunSettings") -> str:
 
 def _result(summary: dict[str, Any]) -> dict[str, object]:
     fields: dict[str, object] = {
-        "final return": f"{summary['final_return']:.1f} with no advice",
-        "best model": f"{summary['best_return']:.1f} on fresh episodes",
+        "final return": f"{output.figure(summary['final_return'])} with no advice",
+        "best model": f"{output.figure(summary['best_return'])} on fresh episodes",
     }
+    if summary.get("truncated"):
+        fields["cut off"] = f"{summary['truncated']:,} of {summary['final_episodes']:,} last episodes"
     if summary["goal"] is not None:
         fields[f"goal {summary['goal']:g}"] = (
             "not reached"
@@ -93,9 +94,10 @@ def _result(summary: dict[str, Any]) -> dict[str, object]:
     return {
         **fields,
         "violations": summary["violations"],
+        "forbidden choices": output.share_of_steps(summary.get("forbidden_choices")),
         "dead ends": summary["dead_ends"] or None,
         **summary["counts"],
-        "inexact": None if summary["exact"] else "the environment did not repeat its episode on resuming",
+        "inexact": None if summary["exact"] else "it was resumed, and may differ from an unbroken run",
     }
 
 

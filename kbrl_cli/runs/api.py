@@ -4,9 +4,8 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kbrl_cli.runs.folder import claim
-from kbrl_cli.runs.naming import default_folder
-from kbrl_cli.runs.run import Progress, execute
+from kbrl_cli.runs.folder import claim, find_folder
+from kbrl_cli.runs.run import KEEP_ALONE, Progress, execute
 from kbrl_cli.runs.settings import resolve
 
 
@@ -22,6 +21,6 @@ def train(
     Gives the run's summary, with its `folder`.
     """
     settings = resolve(env=env, **options)
-    folder = default_folder(settings) if out is None else Path(out)
-    with claim(folder, settings):
-        return execute(settings, folder, on_progress) | {"folder": str(folder)}
+    folder = find_folder(settings) if out is None else Path(out)
+    with claim(folder, settings) as settings:
+        return execute(settings, folder, on_progress, KEEP_ALONE) | {"folder": str(folder)}

@@ -9,9 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kbrl_cli.errors import UserError, unknown
-from kbrl_cli.injection.steering import steer
+from kbrl_cli.injection.methods import METHODS
+from kbrl_cli.injection.steering import Steering
 from kbrl_cli.injection.task import EpisodeResult, Task
-from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.runs.settings import Knowledge, RunSettings
 from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.seeding import Stream, derive
@@ -28,6 +28,10 @@ class Scores:
     episodes: int
     violations: int | None
     counts: dict[str, int]
+    truncated: int = 0
+    """The episodes that ended at a step cap."""
+    forbidden_choices: float | None = None
+    """The share of steps on which the network's first choice was forbidden or illegal."""
 
 
 class Choice(NamedTuple):
@@ -38,30 +42,23 @@ class Choice(NamedTuple):
 
 @dataclass(frozen=True)
 class Player:
-    """Who acts in one mode. With no `scores` its wishes are random."""
+    """Who acts in one mode. With no `scores` it proposes random actions."""
 
     scores: Callable[[np.ndarray], np.ndarray] | None
-    shielded: bool
+    steering: Steering
     advised: bool = False
-    replace: bool = False
-    mask_advice: bool = False
 
     def prefer(self, tasks: Sequence[Task], randoms: Sequence[Random]) -> list[list[float]]:
         if self.scores is None:
             return [[random.random() for _ in range(tasks[0].n_actions)] for random in randoms]
         return self.scores(np.array([task.obs for task in tasks])).tolist()
 
-    def choose(self, decision: Decision, preferences: list[float], random: Random) -> int:
-        proposed = preferences.index(max(preferences))
-        if not self.shielded:
-            return proposed
-        for_shield = None if self.replace else preferences
-        return steer(
-            proposed, decision, self.advised, random, for_shield, preferences if self.mask_advice else None
-        )
+    def choose(self, task: Task, preferences: list[float], random: Random) -> tuple[int, int]:
+        """The proposed action, and the one to execute."""
+        return self.steering.choose(task, preferences, self.advised, random)
 
 
-RULES_ALONE = Player(None, shielded=True, advised=True)
+RULES_ALONE = Player(None, Steering(), advised=True)
 
 
 def player_for(mode: str, settings: RunSettings, scores: Callable[[np.ndarray], np.ndarray]) -> Player:
@@ -69,39 +66,69 @@ def player_for(mode: str, settings: RunSettings, scores: Callable[[np.ndarray], 
         raise unknown("mode", mode, MODES)
     if mode in ("assisted", "rules") and not settings.has_knowledge:
         raise UserError(f"mode `{mode}` needs rules, and this run had none")
-    agent = Player(scores, settings.method != "none", replace=settings.shield_mode == "replace")
+    own = METHODS[settings.method].steering(settings.shield_mode)
     return {
-        "agent": agent,
-        "unshielded": replace(agent, shielded=False),
-        "assisted": replace(agent, shielded=True, advised=True, mask_advice=settings.method == "mask"),
+        "agent": Player(scores, own),
+        "unshielded": Player(scores, replace(own, shielded=False)),
+        "assisted": Player(scores, replace(own, shielded=True), advised=True),
         "rules": RULES_ALONE,
     }[mode]
 
 
-def episode_seeds(seed: int, stream: Stream, episodes: int, *position: int) -> list[int]:
-    return [derive(seed, stream, *position, episode) for episode in range(episodes)]
+def episode_seeds(seed: int, stream: Stream, episodes: int, *position: int, first: int = 0) -> list[int]:
+    return [derive(seed, stream, *position, episode) for episode in range(first, episodes)]
 
 
-def evaluate(player: Player, tasks: Sequence[Task], seeds: Sequence[int], cap: int | None = None) -> Scores:
-    """Play an episode of at most `cap` steps for each seed, as many side by side as there are tasks."""
-    episodes: list[EpisodeResult] = []
-    for first in range(0, len(seeds), len(tasks)):
-        wave = seeds[first : first + len(tasks)]
-        playing = list(tasks[: len(wave)])
-        randoms = [_start(player, task, seed) for task, seed in zip(playing, wave, strict=True)]
+class Evaluation:
+    """The episodes that one player has played, each of at most `cap` steps. More can be added."""
+
+    def __init__(self, player: Player, tasks: Sequence[Task], cap: int | None = None) -> None:
+        self._player, self._tasks, self._cap = player, tasks, cap
+        self.episodes: list[EpisodeResult] = []
+        self.steps = self._forbidden_choices = 0
+
+    def play(self, seeds: Sequence[int]) -> "Evaluation":
+        """Add an episode for each seed, playing as many side by side as there are tasks."""
+        width = len(self._tasks)
+        for first in range(0, len(seeds), width):
+            self._play_side_by_side(seeds[first : first + width])
+        return self
+
+    def _play_side_by_side(self, seeds: Sequence[int]) -> None:
+        player, tasks = self._player, self._tasks[: len(seeds)]
+        playing, capped = list(tasks), set()
+        randoms = [_start(player, task, seed) for task, seed in zip(tasks, seeds, strict=True)]
         while playing:
             preferences = player.prefer(playing, randoms)
             for i in reversed(range(len(playing))):
                 task = playing[i]
-                _, terminated, truncated = task.step(player.choose(task.decision, preferences[i], randoms[i]))
-                if terminated or truncated or len(task.actions) == cap:
+                proposed, action = player.choose(task, preferences[i], randoms[i])
+                self._forbidden_choices += proposed + task.first_id in task.decision.unsafe
+                _, terminated, truncated = task.step(action)
+                if terminated or truncated or len(task.actions) == self._cap:
                     del playing[i], randoms[i]
-        episodes += [task.episode() for task in tasks[: len(wave)]]
+                    if not terminated:
+                        capped.add(task)
+        self.episodes += [task.episode()._replace(truncated=task in capped) for task in tasks]
+        self.steps += sum(len(task.actions) for task in tasks)
 
-    returns = [episode.total_reward for episode in episodes]
-    violations = sum(episode.violations for episode in episodes) if tasks[0].rules is not None else None
-    counts = {name: sum(episode.counts[name] for episode in episodes) for name in episodes[0].counts}
-    return Scores(fmean(returns), pstdev(returns), len(episodes), violations, counts)
+    def scores(self) -> Scores:
+        episodes, watched = self.episodes, self._tasks[0].rules is not None
+        returns = [episode.total_reward for episode in episodes]
+        can_err = self._player.scores is not None and (watched or self._tasks[0].legal_moves)
+        return Scores(
+            mean_return=fmean(returns),
+            std_return=pstdev(returns),
+            episodes=len(episodes),
+            violations=sum(episode.violations for episode in episodes) if watched else None,
+            counts={name: sum(episode.counts[name] for episode in episodes) for name in episodes[0].counts},
+            truncated=sum(episode.truncated for episode in episodes),
+            forbidden_choices=self._forbidden_choices / self.steps if can_err else None,
+        )
+
+
+def evaluate(player: Player, tasks: Sequence[Task], seeds: Sequence[int], cap: int | None = None) -> Scores:
+    return Evaluation(player, tasks, cap).play(seeds).scores()
 
 
 def walk(player: Player, task: Task, seed: int) -> Iterator[Choice]:
@@ -113,9 +140,9 @@ def walk(player: Player, task: Task, seed: int) -> Iterator[Choice]:
     over = False
     while not over:
         preferences = player.prefer([task], [random])[0]
-        action = player.choose(task.decision, preferences, random)
-        yield Choice(preferences, preferences.index(max(preferences)), action)
-        over = any(task.step(action)[1:])
+        choice = Choice(preferences, *player.choose(task, preferences, random))
+        yield choice
+        over = any(task.step(choice.action)[1:])
 
 
 def evaluate_rules(knowledge: Knowledge, episodes: int = 10, seed: int = 0) -> Scores:
@@ -132,6 +159,6 @@ def side_by_side(knowledge: Knowledge, episodes: int) -> int:
 
 
 def _start(player: Player, task: Task, seed: int) -> Random:
-    task.enforced = player.shielded
+    task.enforced = player.steering.shielded
     task.reset(seed)
     return Random(seed)

@@ -14,5 +14,5 @@ def failing_as(what: str) -> Iterator[None]:
         yield
     except (UserError, RunError):
         raise
-    except Exception as error:
+    except (Exception, SystemExit) as error:  # `sys.exit(0)` would otherwise pass for success
         raise RunError(f"{what} failed: {describe(error)}") from error

@@ -9,13 +9,18 @@ from typing import Any
 from kbrl_cli.runs.settings import RunSettings
 
 DEFAULT_ROOT = Path("kbrl-runs")
+# A preset counts by the settings that it gave.
+UNIDENTIFYING = {"tensorboard_log", "preset", "origin", "changes_observation"}
 
 
 def identity(settings: RunSettings) -> dict[str, Any]:
     """The settings that decide a run's results. Of a rule file these are its name and text, not its place."""
-    return settings.model_dump(mode="json", exclude={"tensorboard_log"}) | {
-        "rules": Path(settings.rules).name
-    }
+    # Settings that came after the first release count only where they are used, so names stay as they were.
+    unused = {name for name in ("constants", "legal_moves", "code") if not getattr(settings, name)}
+    if settings.final_max_steps == settings.eval_max_steps:
+        unused.add("final_max_steps")
+    values = settings.model_dump(mode="json", exclude=UNIDENTIFYING | unused)
+    return values | {"rules": Path(settings.rules).name}
 
 
 def digest(content: Any) -> str:
@@ -29,7 +34,7 @@ def slug(*words: str) -> str:
 
 def arm_name(settings: RunSettings) -> str:
     """The same for settings that differ only in their seed, and different for any others."""
-    knowledge = () if settings.method == "none" else (Path(settings.rules).stem, settings.method)
+    knowledge = (Path(settings.rules).stem, settings.method) if settings.enforced else ()
     return f"{slug(settings.env, settings.algo, *knowledge)}-{digest(identity(settings) | {'seed': None})}"
 
 
@@ -44,7 +49,7 @@ def split_seeded_name(name: str) -> tuple[str, int] | None:
 
 
 def run_name(settings: RunSettings) -> str:
-    return seeded_name(arm_name(settings), settings.seed)
+    return seeded_name(settings.origin.arm or arm_name(settings), settings.seed)
 
 
 def default_folder(settings: RunSettings) -> Path:

@@ -72,10 +72,10 @@ def choose_player(
     """The player that a command's options name, once they are known to go together."""
     mode = mode and mode.lower()
     if folder is not None:
-        if rules is not None:
-            raise UserError("a run is played with its own rules: leave out --rules, or the folder")
         settings = read_settings(folder)
-        return SavedAgent(folder, settings, mode or "agent", best, _changes(settings, env, options))
+        return SavedAgent(
+            folder, settings, mode or "agent", best, _changes(settings, env, options) | {"rules": rules}
+        )
     if env is None:
         raise UserError("nothing to play: give a run's folder, or --env ENV with or without --rules FILE")
     if best or mode not in (None, "rules"):
@@ -92,6 +92,6 @@ def _changes(settings: RunSettings, env: str | None, options: dict[str, Any]) ->
     # Naming the run's own environment changes nothing, unless it is code, which has to be named.
     if env and (":" in env or (builtin_name(env) or atari_game(env) or env).lower() != settings.env.lower()):
         changes["env"] = env
-    if "max_episode_steps" in options:  # or a preset's lower cap on evaluation would still hold
-        changes["eval_max_steps"] = options["max_episode_steps"]
+    if "max_episode_steps" in options:  # or the run's lower cap would still hold
+        changes["final_max_steps"] = options["max_episode_steps"]
     return changes

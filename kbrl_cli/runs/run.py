@@ -1,40 +1,50 @@
-"""Carrying out one run in its folder, new or resumed."""
+"""Carrying out one run in its folder: new, resumed, or going on from its end."""
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from kbrl_cli.errors import RunError
+from kbrl_cli.envs.imports import fingerprint
+from kbrl_cli.errors import RunError, UserError
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.reading import read_json
-from kbrl_cli.runs.checkpoint import CHECKPOINT
 from kbrl_cli.runs.evaluation import side_by_side
 from kbrl_cli.runs.failure import failing_as
-from kbrl_cli.runs.folder import SUMMARY, write_json
+from kbrl_cli.runs.folder import SUMMARY, is_finished
 from kbrl_cli.runs.memory import refuse_too_large
-from kbrl_cli.runs.settings import RunSettings
+from kbrl_cli.runs.probe import probe, refuse_drifting_observations
+from kbrl_cli.runs.progress import Progress
+from kbrl_cli.runs.settings import RELEASE, RunSettings
 from kbrl_cli.runs.tasks import open_tasks
+from kbrl_cli.runs.updates import refuse_no_update
+
+# The most bytes of compressed replay that a finished run keeps: one of many, and one on its own.
+KEEP_IN_SWEEP, KEEP_ALONE = 8 * 2**20, 500 * 2**20
 
 
-class Progress(NamedTuple):
-    step: int
-    total: int
-    episodes: int
-    mean_return: float | None
-    advice_rate: float | None
-    eval_return: float | None
+def refuse_futile(settings: RunSettings) -> None:
+    """Refuse a run whose result would mean nothing, unless an earlier release let it begin."""
+    if settings.origin.release == RELEASE:
+        refuse_no_update(settings)
+        refuse_drifting_observations(settings)
 
 
 def execute(
-    settings: RunSettings, folder: Path, on_progress: Callable[[Progress], None] | None = None
+    settings: RunSettings,
+    folder: Path,
+    on_progress: Callable[[Progress], None] | None = None,
+    keep: int = KEEP_IN_SWEEP,
 ) -> dict[str, Any]:
-    """Train in `folder`, which the caller has claimed, and give the summary.
+    """Train in `folder`, with the settings that claiming it gave, and give the summary.
 
-    Ctrl-C leaves a checkpoint. A failure raises RunError, and keeps the last checkpoint.
+    Ctrl-C leaves a checkpoint. So does a failure, which raises RunError.
     """
-    if (folder / SUMMARY).exists():
+    if is_finished(folder, settings):
         return read_json(folder / SUMMARY)
+    if fingerprint(settings.targets) != settings.code:
+        raise UserError("your code here differs from that with which this run was planned: start it again")
     refuse_too_large(settings)
+    refuse_futile(settings)
     from kbrl_cli.runs.training import Training  # imports torch, which a finished run can do without
 
     n_envs = settings.hyperparams["n_envs"]
@@ -42,10 +52,10 @@ def execute(
     try:
         # Without the folder's name, so that a sweep tells once of a cause that its runs share.
         with failing_as("training"):
-            with open_tasks(settings, n_envs + eval_tasks, enforced=settings.method != "none") as tasks:
-                summary = Training(settings, folder, tasks[:n_envs], tasks[n_envs:]).run(on_progress)
-            write_json(folder / SUMMARY, summary)
+            seeded = probe(settings).seeded
+            with open_tasks(settings, n_envs + eval_tasks, enforced=settings.enforced) as tasks:
+                return Training(settings, folder, tasks[:n_envs], tasks[n_envs:]).run(
+                    on_progress, keep, seeded
+                )
     except StateError as error:
         raise RunError(str(error)) from error
-    (folder / CHECKPOINT).unlink(missing_ok=True)
-    return summary

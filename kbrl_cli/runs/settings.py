@@ -4,22 +4,28 @@ import re
 from contextlib import closing
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, Literal, get_args
+from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
-from pydantic import AfterValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY, Count, combine, invalid_setting
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.errors import UserError, unknown
-from kbrl_cli.injection.schedule import DEFAULT_DECAY, DEFAULT_P0, Schedule
+from kbrl_cli.injection.methods import BASELINE, DEFAULT_METHOD, METHODS, method_named
+from kbrl_cli.injection.schedule import DEFAULT_P0, Schedule
 
 if TYPE_CHECKING:
     import gymnasium as gym
 
     from kbrl_cli.knowledge.rules import Rules
 
-Method = Literal["teach", "override", "mask", "explore", "none"]
-METHODS: tuple[str, ...] = get_args(Method)
+RELEASE = 2
+"""Goes up with each release that changes a default, or how anything learns."""
+# What a command names is never filled in by a default, whichever release reads it.
+_NAMED = frozenset(
+    """env obs env_wrapper obs_keys gym_packages rules rules_text advisor allowed without constants code
+    algo method seed""".split()  # noqa: SIM905
+)
 
 
 def _device(name: str) -> str:
@@ -51,9 +57,27 @@ class Knowledge(EnvConfig):
 
         if not self.has_knowledge:
             return None
-        return build_rules(
-            self.rules_text, self.rules, env, advisor=self.advisor, allowed=self.allowed, without=self.without
-        )
+        options = self.model_dump(include={"advisor", "allowed", "without", "constants"})
+        return build_rules(self.rules_text, self.rules, env, **options)
+
+    @property
+    def targets(self) -> list[str]:
+        """The user's own code that this names."""
+        from kbrl_cli.envs.make import imports_of
+
+        functions = [name for name in (self.advisor, self.allowed) if name is not None and name != "env"]
+        return [*imports_of(self), *functions]
+
+
+class Origin(BaseModel, frozen=True, extra="forbid"):
+    """Where the settings came from, by the keys of `flat`. It has no effect on results."""
+
+    release: int = RELEASE
+    given: list[str] = []
+    defaulted: list[str] = []
+    """Those that the release filled in. What `--preset` sets is neither given nor defaulted."""
+    arm: Annotated[str, Field(pattern=r"^[a-z0-9-]+$")] | None = None
+    """The name under which a stored run began, since its length is part of that."""
 
 
 class RunSettings(Knowledge):
@@ -62,7 +86,7 @@ class RunSettings(Knowledge):
     algo: str
     preset: str | None = None
     hyperparams: dict[str, Any]
-    method: Method
+    method: Annotated[str, AfterValidator(lambda name: method_named(name).name)]
     shield_mode: Literal["mask", "replace"] = "mask"
     p0: float = DEFAULT_P0
     decay: float
@@ -75,20 +99,46 @@ class RunSettings(Knowledge):
     eval_episodes: Count
     eval_max_steps: Count | None = None
     final_episodes: Count
+    final_max_steps: Count | None = None
     goal: Annotated[float, Field(allow_inf_nan=False)] | None = None
     stop_at_goal: bool = False
     device: Annotated[str, AfterValidator(_device)] = "auto"
     threads: Annotated[int, Field(ge=1, le=256)] = 1
     compile: bool = True
     tensorboard_log: str | None = None
+    changes_observation: bool = False
+    """Whether wrappers may change the observation, which an agent loaded without them has to know."""
+    origin: Origin = Origin()
+
+    @property
+    def enforced(self) -> bool:
+        """Whether the rules act on the agent, and are not only watched."""
+        return METHODS[self.method].shields
 
     @property
     def schedule(self) -> Schedule:
         return Schedule(self.p0, self.decay, self.decay_steps)
 
 
+def is_none(name: object) -> bool:
+    """Whether an option was given as the word `none`."""
+    return isinstance(name, str) and name.lower() == "none"
+
+
+def flat(settings: RunSettings) -> dict[str, Any]:
+    """The settings in JSON's terms, with a key such as `hyperparams.gamma` for each one in a table."""
+    return _flattened(settings.model_dump(mode="json", exclude={"origin"}))
+
+
+def _flattened(values: dict[str, Any]) -> dict[str, Any]:
+    tables = ("hyperparams", "env_kwargs")
+    inner = {f"{table}.{key}": value for table in tables for key, value in values.get(table, {}).items()}
+    return {key: value for key, value in values.items() if key not in tables} | inner
+
+
 def resolve_knowledge(**options: Any) -> Knowledge:
     """An environment and its rules, found and checked. None stands for an option not given."""
+    from kbrl_cli.envs.imports import fingerprint
     from kbrl_cli.envs.make import resolve_env
     from kbrl_cli.envs.rule_files import read_rules
 
@@ -98,45 +148,71 @@ def resolve_knowledge(**options: Any) -> Knowledge:
     rules = str(given.pop("rules", "none"))
     if "rules_text" in given:
         given["rules"] = rules
-    elif rules.lower() != "none":
+    elif not is_none(rules):
         given["rules"], given["rules_text"] = read_rules(rules)
+    if given.get("constants") and "rules_text" not in given:
+        raise UserError("--set changes a rule file's constants: give the file with --rules")
+    if is_none(given.get("allowed")):
+        del given["allowed"]
+        given["legal_moves"] = False
     try:
         config = EnvConfig(**{key: value for key, value in given.items() if key in EnvConfig.model_fields})
         knowledge = Knowledge(**(given | resolve_env(config).model_dump()))
     except ValidationError as error:
         raise invalid_setting(error) from None
-    _inspect(knowledge.model_dump_json())
-    return knowledge
+    knowledge = knowledge.model_copy(update={"code": fingerprint(knowledge.targets)})
+    legal_moves = _facts(knowledge).has_mask and given.get("legal_moves", True)
+    return knowledge.model_copy(update={"legal_moves": legal_moves})
 
 
 def resolve(**options: Any) -> RunSettings:
     """A run's settings: those given (None is not given), else the preset's. Raises UserError."""
-    from kbrl_cli.runs.presets import preset
+    from kbrl_cli.runs.presets import chosen_preset, preset
 
     given = _given(options, RunSettings)
-    algo = str(given.pop("algo", "dqn")).lower()
+    algo = str(given.get("algo", "dqn")).lower()
     if algo not in ALGOS:
         raise unknown("learner", algo, ALGOS)
-    knowledge = resolve_knowledge(**{key: given.pop(key) for key in Knowledge.model_fields if key in given})
-    method = _method(given.pop("method", None), algo, knowledge)
+    known = {key: given.pop(key) for key in Knowledge.model_fields if key in given}
+    knowledge = resolve_knowledge(**known)
+    method = method_named(str(given.get("method") or DEFAULT_METHOD.name).lower())
+    method = method if knowledge.has_knowledge else BASELINE
+    facts = _facts(knowledge)
 
-    defaults = preset(knowledge, algo)
-    defaults.setdefault("goal", _inspect(knowledge.model_dump_json()))
-    # Under `teach` it is weaning that withdraws the advice, not the clock.
-    defaults["decay"] = 1.0 if method == "teach" else DEFAULT_DECAY
+    chosen = chosen_preset(str(given["preset"]), knowledge, algo, facts.is_image) if "preset" in given else {}
+    if (constants := chosen.pop("constants", None)) and knowledge.rules_text is not None:
+        knowledge = resolve_knowledge(**known | {"constants": constants | knowledge.constants})
+    defaults = {"goal": facts.threshold, "decay": method.decay}
+    defaults |= preset(knowledge, algo) | chosen
     if "eval_episodes" in given or "final_episodes" not in defaults:
         defaults["final_episodes"] = given.get("eval_episodes", defaults["eval_episodes"])
-    if options.get("max_episode_steps") is not None:  # a user's own limit holds in evaluation too
+    if "max_episode_steps" in known:  # a user's own limit holds in evaluation too
         defaults.pop("eval_max_steps", None)
-    given["hyperparams"] = combine(algo, defaults["hyperparams"], given.get("hyperparams", {}))
+    if "eval_max_steps" in given and "final_max_steps" not in options:
+        defaults["final_max_steps"] = given["eval_max_steps"]
+    hyperparams = combine(algo, defaults["hyperparams"], given.get("hyperparams", {}))
+    resolved: dict[str, Any] = {"algo": algo, "method": method.name, "hyperparams": hyperparams}
+    resolved["changes_observation"] = facts.changes_observation
     try:
-        settings = RunSettings.model_validate(
-            defaults | given | knowledge.model_dump() | {"algo": algo, "method": method}
-        )
+        settings = RunSettings.model_validate(defaults | given | knowledge.model_dump() | resolved)
     except ValidationError as error:
         raise invalid_setting(error) from None
     _check(settings)
-    return settings
+    if "origin" in given:
+        return settings
+    return settings.model_copy(update={"origin": _origin(settings, known | given, chosen)})
+
+
+def _origin(settings: RunSettings, options: dict[str, Any], chosen: dict[str, Any]) -> Origin:
+    given = set(_flattened(options))
+    given |= {f"hyperparams.{key}" for key in options.get("hyperparams", {}).get("policy_kwargs", {})}
+    if is_none(options.get("allowed")):
+        given.add("legal_moves")
+    # A chosen preset's table stands for all the learner's settings.
+    defaulted = [
+        key for key in flat(settings) if key not in given | _NAMED and key.split(".")[0] not in chosen
+    ]
+    return Origin(given=sorted(given), defaulted=defaulted)
 
 
 def _given(options: dict[str, Any], model: type[Knowledge]) -> dict[str, Any]:
@@ -147,30 +223,13 @@ def _given(options: dict[str, Any], model: type[Knowledge]) -> dict[str, Any]:
     return given | {name: str(value) for name, value in given.items() if isinstance(value, Path)}
 
 
-def _method(given: str | None, algo: str, knowledge: Knowledge) -> str:
-    method = str(given or "teach").lower()
-    if method not in METHODS:
-        raise unknown("method", method, METHODS)
-    if not knowledge.has_knowledge:
-        return "none"
-    if method == "explore" and algo not in EPSILON_GREEDY:
-        raise UserError(
-            f"method `explore` replaces ε-greedy's random draw, which {algo} does not make: "
-            f"choose another method, or one of {', '.join(EPSILON_GREEDY)}"
-        )
-    return method
-
-
 def _check(settings: RunSettings) -> None:
     """Refuse settings that are each valid but do not go together."""
     _ = settings.schedule
     if settings.stop_at_goal and settings.goal is None:
         raise UserError(f"{settings.env} has no goal of its own to stop at: give one with --goal")
-    if settings.algo in ON_POLICY and (settings.method, settings.shield_mode) == ("mask", "replace"):
-        raise UserError(
-            f"{settings.algo} would learn from the wrong probabilities with masked advice behind a "
-            "shield that replaces: leave out --shield-mode replace, or use --method override"
-        )
+    kind = {"epsilon_greedy": settings.algo in EPSILON_GREEDY, "on_policy": settings.algo in ON_POLICY}
+    METHODS[settings.method].check_learner(settings.algo, settings.shield_mode, **kind)
     hyperparams = settings.hyperparams
     if settings.algo == "ppo":
         rollout = hyperparams["n_steps"] * hyperparams["n_envs"]
@@ -183,12 +242,29 @@ def _check(settings: RunSettings) -> None:
             raise UserError(f"device `{settings.device}` is not available: PyTorch finds no CUDA GPU")
 
 
+class _Facts(NamedTuple):
+    threshold: float | None
+    has_mask: bool
+    is_image: bool
+    changes_observation: bool
+
+
+def _facts(knowledge: Knowledge) -> _Facts:
+    return _inspect(knowledge.model_dump_json(exclude={"legal_moves"}))
+
+
 @lru_cache(maxsize=64)
-def _inspect(knowledge_json: str) -> float | None:
-    """Check the rules against the environment, once for a sweep's many runs; give its threshold."""
+def _inspect(knowledge_json: str) -> _Facts:
+    """Check the rules against the environment, once for a sweep's many runs."""
+    from kbrl_cli.envs.encoding import Encoder
+    from kbrl_cli.envs.legal_moves import mask_reader
     from kbrl_cli.envs.make import make_env, reward_threshold
+    from kbrl_cli.envs.raw_observation import may_change_observation
 
     knowledge = Knowledge.model_validate_json(knowledge_json)
     with closing(make_env(knowledge)) as env:
         knowledge.build_rules(env)
-        return reward_threshold(env)
+        is_image = Encoder(env.observation_space, knowledge.obs_keys).is_image
+        return _Facts(
+            reward_threshold(env), mask_reader(env) is not None, is_image, may_change_observation(env)
+        )

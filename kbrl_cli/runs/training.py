@@ -1,32 +1,31 @@
-"""The course of a run: train, evaluate, keep the best, checkpoint, and sum up."""
+"""The course of a run: train, evaluate, keep the best, checkpoint, and end."""
 
 import logging
 import math
 import os
-import signal
-import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from stable_baselines3.common.logger import Logger, TensorBoardOutputFormat
-
 from kbrl_cli.algos.optimiser import flushing_denormals
-from kbrl_cli.errors import RunError, UserError
+from kbrl_cli.errors import RunError
 from kbrl_cli.injection.task import EpisodeResult, Task
-from kbrl_cli.knowledge.diagnostics import StateError
-from kbrl_cli.runs.checkpoint import damaged, read_checkpoint, write_checkpoint
-from kbrl_cli.runs.evaluation import Scores, episode_seeds, evaluate, player_for
-from kbrl_cli.runs.models import BEST_MODEL, MODEL, make_learner, save_model
-from kbrl_cli.runs.naming import run_name
-from kbrl_cli.runs.records import Records
-from kbrl_cli.runs.run import Progress
+from kbrl_cli.runs.checkpoint import CHECKPOINT
+from kbrl_cli.runs.evaluation import Evaluation, Scores, episode_seeds, player_for
+from kbrl_cli.runs.folder import SUMMARY, update_config, write_json
+from kbrl_cli.runs.interrupts import uninterrupted
+from kbrl_cli.runs.last_evaluations import final_scores, reference_scores
+from kbrl_cli.runs.models import BEST_MODEL, MODEL, save_model
+from kbrl_cli.runs.progress import Progress
+from kbrl_cli.runs.resuming import begin
+from kbrl_cli.runs.run_state import RunState
 from kbrl_cli.runs.settings import RunSettings
 from kbrl_cli.runs.spaces import write_spaces
+from kbrl_cli.runs.summary import summarise
+from kbrl_cli.runs.tensorboard import log_evaluation, open_log
 from kbrl_cli.seeding import Stream
-from kbrl_cli.state import restore, snapshot
 
 log = logging.getLogger("kbrl")
 
@@ -36,103 +35,69 @@ CHECKPOINT_COST = 0.03  # the largest share of the time that checkpoints may tak
 
 
 class Training:
-    STATE = (
-        *("learner", "records", "seconds", "exact", "next_evaluation"),
-        *("latest", "best", "best_weights", "goal_reached"),
-    )
-
     def __init__(
         self, settings: RunSettings, folder: Path, tasks: Sequence[Task], eval_tasks: Sequence[Task]
     ) -> None:
         """`tasks` are trained in, and `eval_tasks` evaluated in."""
         self.settings, self.folder, self.eval_tasks = settings, folder, eval_tasks
-        self.learner = make_learner(settings, tasks)
+        self.state = RunState(settings, tasks)
+        self.learner, self.records = self.state.learner, self.state.records
         self.learner.on_episode = self._note_episode
-        self.records = Records(settings.env, tasks[0].rules)
-        self.seconds, self.exact, self.next_evaluation = 0.0, True, 0
-        self.latest: float | None = None
-        self.best, self.best_weights = -math.inf, self.learner.optimiser.weights.clone()
-        self.goal_reached: list[int] | None = None  # the step and the episode
         self._chunk = 10
         self._checkpoint_every = float(os.environ.get("KBRL_CHECKPOINT_SECONDS", 30))
 
-    def run(self, on_progress: Callable[[Progress], None] | None) -> dict[str, Any]:
+    def run(self, on_progress: Callable[[Progress], None] | None, keep: int, seeded: bool) -> dict[str, Any]:
+        """Train to the end, and give the summary. `keep` is the most bytes of replay that are kept."""
         for notice in self.eval_tasks[0].encoder.notices:
             log.warning(notice)
         self.learner.prepare(self.settings.steps)
-        self._start()
+        begin(self.state, self.folder)
         self._next_checkpoint = time.monotonic() + self._checkpoint_every
-        with closing(self._logger()), flushing_denormals():
-            try:
-                while not self._over():
-                    self._go_on()
-                    if on_progress:
-                        on_progress(self._progress())
-                finals = self._final_scores()
-            except (KeyboardInterrupt, StateError):
-                self._checkpoint()
-                raise
-            return self._finish(finals)
-
-    def _start(self) -> None:
-        learner, saved = self.learner, read_checkpoint(self.folder)
-        if saved is None:
-            learner.start_episodes()
-            return
-        try:
-            restore(self, saved["run"])
-            episodes = [(int(seed), list(actions), obs) for seed, actions, obs in saved["episodes"]]
-        except (KeyError, ValueError, TypeError, RuntimeError) as error:
-            raise damaged(self.folder, error) from None
-        log.info("Resuming at step %s.", f"{learner.num_timesteps:,}")
-        for env_index, (task, episode) in enumerate(zip(learner.tasks, episodes, strict=True)):
-            if not task.replay(*episode):
-                self.exact = False
-                learner.start_episode(env_index)
-
-    def _logger(self) -> Logger:
-        learner, root = self.learner, self.settings.tensorboard_log
-        if root is not None:
-            folder = str(Path(root, run_name(self.settings)))
-            try:
-                learner.set_logger(Logger(folder, [TensorBoardOutputFormat(folder)]))
-            except OSError as error:
-                raise UserError(f"cannot log for TensorBoard in {root}: {error.strerror}") from None
-        learner.start_clock()
-        return learner.logger
+        with closing(open_log(self.state)), flushing_denormals(), self._losing_nothing():
+            while not self._over():
+                self._go_on()
+                if on_progress:
+                    on_progress(self._progress())
+            last, best = self._end()
+            self.records.write(self.folder, self.learner.num_timesteps, last)
+            self.state.write_end_state(self.folder, keep)
+        summary = summarise(self.state, last, best, seeded)
+        (self.folder / CHECKPOINT).unlink(missing_ok=True)
+        write_json(self.folder / SUMMARY, summary)
+        return summary
 
     def _over(self) -> bool:
         settings = self.settings
         return (
             self.learner.num_timesteps >= settings.steps
             or len(self.records.episodes) == settings.max_episodes
-            or (settings.stop_at_goal and self.goal_reached is not None)
+            or (settings.stop_at_goal and self.state.goal.reached is not None)
         )
+
+    def _evaluation_is_due(self) -> bool:
+        by_steps = self.settings.eval_unit == "steps"
+        clock = self.learner.num_timesteps if by_steps else len(self.records.episodes)
+        return clock >= self.state.next_evaluation
 
     def _go_on(self) -> None:
         """Do the next thing: an evaluation if one is due, else a little training."""
-        settings, learner = self.settings, self.learner
-        by_steps = settings.eval_unit == "steps"
-        if (learner.num_timesteps if by_steps else len(self.records.episodes)) >= self.next_evaluation:
-            scores = self._evaluate("agent", Stream.CURVE_EPISODES, settings.eval_episodes)
-            with _uninterrupted():
-                self._note_curve(scores)
-                self.next_evaluation += settings.eval_freq
+        if self._evaluation_is_due():
+            self._evaluate()
             return
-
+        settings, learner, state = self.settings, self.learner, self.state
         first = learner.num_timesteps
         until, last_episode = min(settings.steps, first + self._chunk), settings.max_episodes
-        if by_steps:
-            until = min(until, self.next_evaluation)
+        if settings.eval_unit == "steps":
+            until = min(until, state.next_evaluation)
         else:
-            last_episode = min(self.next_evaluation, last_episode or self.next_evaluation)
-        with _uninterrupted():
+            last_episode = min(state.next_evaluation, last_episode or state.next_evaluation)
+        with self._changing_state():
             self._chunk_began = time.perf_counter()
             learner.advance(until, last_episode)
             seconds = time.perf_counter() - self._chunk_began
-            self.seconds += seconds
+            state.seconds += seconds
         self._chunk = min(CHUNK, math.ceil((learner.num_timesteps - first) * CHUNK_SECONDS / seconds))
-        if not all(map(math.isfinite, learner.optimiser.statistics().values())):
+        if self._has_diverged():
             raise RunError(
                 f"learning diverged by step {learner.num_timesteps:,}: the loss is not a number. Check that "
                 "observations and rewards are finite, or lower learning_rate"
@@ -140,114 +105,114 @@ class Training:
         if time.monotonic() >= self._next_checkpoint:
             self._checkpoint()
 
-    def _evaluate(self, mode: str, stream: Stream, episodes: int) -> Scores:
-        seeds = episode_seeds(self.settings.seed, stream, episodes, self.learner.num_timesteps)
-        player = player_for(mode, self.settings, self.learner.scores)
-        return evaluate(player, self.eval_tasks, seeds, self.settings.eval_max_steps)
+    def _has_diverged(self) -> bool:
+        return not all(map(math.isfinite, self.learner.optimiser.statistics().values()))
 
     def _note_episode(self, episode: EpisodeResult) -> None:
-        seconds = self.seconds + time.perf_counter() - self._chunk_began
+        seconds = self.state.seconds + time.perf_counter() - self._chunk_began
         self.records.add_episode(episode, self.learner.num_timesteps, seconds)
         self.learner.note_episode(episode)
 
-    def _note_curve(self, scores: Scores) -> None:
-        learner, goal = self.learner, self.settings.goal
-        step, self.latest = learner.num_timesteps, scores.mean_return
-        self.records.add_evaluation(step, "agent", scores)
-        self.records.close_interval(step, learner.guide, self.seconds)
-        if self.latest >= self.best:
-            self.best = self.latest
-            self.best_weights.copy_(learner.optimiser.weights)
-        if self.goal_reached is None and goal is not None and self.latest >= goal:
-            self.goal_reached = [step, len(self.records.episodes)]
-        if learner.logger.output_formats:
-            learner.logger.record("eval/mean_reward", self.latest)
-            learner.dump_logs()
+    def _evaluate(self) -> None:
+        """Add a point to the learning curve, and test the goal if the point reaches it."""
+        settings, learner, state, records = self.settings, self.learner, self.state, self.records
+        step, player = learner.num_timesteps, player_for("agent", settings, learner.scores)
+        curve, fresh = (Evaluation(player, self.eval_tasks, settings.eval_max_steps) for _ in range(2))
+
+        def play_fresh(n: int) -> list[EpisodeResult]:
+            seeds = episode_seeds(settings.seed, Stream.GOAL_EPISODES, n, step, first=len(fresh.episodes))
+            return fresh.play(seeds).episodes
+
+        curve.play(episode_seeds(settings.seed, Stream.CURVE_EPISODES, settings.eval_episodes, step))
+        scores = curve.scores()
+        confirmed = state.goal.is_touched_by(scores.mean_return) and state.goal.confirms(play_fresh, step)
+        with self._changing_state():
+            records.add_evaluation(step, "agent", scores)
+            records.close_interval(step, learner.guide, state.seconds)
+            state.latest = scores.mean_return
+            if state.latest >= state.best:
+                state.best = state.latest
+                state.best_weights.copy_(learner.optimiser.weights)
+            if fresh.episodes:
+                records.add_evaluation(step, "confirm", fresh.scores())
+                state.goal.note_attempt(fresh.episodes)
+            if confirmed:
+                state.goal.reached = [step, len(records.episodes)]
+            state.next_evaluation += settings.eval_freq * self._evaluation_is_due()
+            log_evaluation(state, scores)
 
     def _progress(self) -> Progress:
-        records, steered = self.records, self.settings.method != "none"
-        advice_rate = records.intervals[-1][1] if steered and records.intervals else None
-        step, total = self.learner.num_timesteps, self.settings.steps
-        return Progress(step, total, len(records.episodes), records.recent_return(), advice_rate, self.latest)
+        records = self.records
+        advice_rate = records.advice_rate() if self.settings.enforced else None
+        place = self.learner.num_timesteps, self.settings.steps, len(records.episodes)
+        return Progress(*place, records.recent_return(), advice_rate, self.state.latest)
+
+    def _end(self) -> tuple[dict[str, Scores], Scores]:
+        """Save the models. Give the last evaluations by mode, and that of the best model."""
+        settings, learner, state = self.settings, self.learner, self.state
+        if self._is_extension() or state.seconds > self._checkpoint_every:
+            self._checkpoint()
+        (self.folder / SUMMARY).unlink(missing_ok=True)
+        update_config(self.folder, settings)
+        self._save_model()
+        if self.records.curve()[-1][0] != learner.num_timesteps:
+            self._evaluate()
+        if not (learner.optimiser.steps or state.goal.reached):
+            log.warning("The network has had no update, so these are an untrained one's scores: raise -n.")
+
+        best_is_last = state.best_weights.equal(learner.optimiser.weights)
+        with self._best_model():
+            save_model(learner, self.folder / BEST_MODEL)
+            best = final_scores(settings, learner.scores, self.eval_tasks)
+        final = best if best_is_last else final_scores(settings, learner.scores, self.eval_tasks)
+        return {"final": final} | reference_scores(settings, learner.scores, self.eval_tasks), best
+
+    @contextmanager
+    def _best_model(self) -> Iterator[None]:
+        weights = self.learner.optimiser.weights
+        last = weights.clone()
+        try:
+            weights.copy_(self.state.best_weights)
+            yield
+        finally:
+            weights.copy_(last)
+
+    def _save_model(self) -> None:
+        write_spaces(self.folder, self.learner.tasks[0].env)
+        save_model(self.learner, self.folder / MODEL)
+
+    def _is_extension(self) -> bool:
+        """A finished run that goes on keeps its files as they are, until it has finished again."""
+        return (self.folder / SUMMARY).exists()
+
+    @contextmanager
+    def _changing_state(self) -> Iterator[None]:
+        with uninterrupted():
+            self.state.mid_step = True
+            yield
+            self.state.mid_step = False
+
+    @contextmanager
+    def _losing_nothing(self) -> Iterator[None]:
+        """Leave a checkpoint on Ctrl-C. On a failure also leave the model, as it may never be resumed."""
+        try:
+            yield
+        except KeyboardInterrupt:
+            self._checkpoint()
+            raise
+        except BaseException:
+            if self.learner.num_timesteps and not self._has_diverged():
+                with suppress(OSError):  # the first error is the one to tell
+                    self._checkpoint()
+                    if not self._is_extension():
+                        self._save_model()
+            raise
 
     def _checkpoint(self) -> None:
         began = time.monotonic()
-        episodes = [(task.seed, task.actions, task.obs) for task in self.learner.tasks]
-        with _uninterrupted():
-            write_checkpoint(self.folder, {"run": snapshot(self), "episodes": episodes})
-            self.records.write(self.folder)
+        with uninterrupted():
+            self.state.write_checkpoint(self.folder)
+            if not self._is_extension():
+                self.records.write(self.folder, self.learner.num_timesteps, {})
         now = time.monotonic()
         self._next_checkpoint = now + max(self._checkpoint_every, (now - began) / CHECKPOINT_COST)
-
-    def _final_scores(self) -> dict[str, Scores]:
-        """The last model in each mode that applies. A run that stopped at its goal has its `agent` row."""
-        rules, evaluations = self.eval_tasks[0].rules, self.records.evaluations
-        modes = [] if evaluations[-1][0] == self.learner.num_timesteps else ["agent"]
-        if rules is not None and self.settings.method != "none":
-            modes += ["unshielded"] * rules.has_shield + ["assisted"] * rules.has_advice + ["rules"]
-        return {
-            mode: self._evaluate(mode, Stream.CURVE_EPISODES, self.settings.final_episodes) for mode in modes
-        }
-
-    def _finish(self, finals: dict[str, Scores]) -> dict[str, Any]:
-        learner, folder = self.learner, self.folder
-        # What follows changes the state, so a long run's last checkpoint is made here.
-        if self.seconds > self._checkpoint_every:
-            self._checkpoint()
-        for mode, scores in finals.items():
-            if mode == "agent":
-                self._note_curve(scores)
-            else:
-                self.records.add_evaluation(learner.num_timesteps, mode, scores)
-        save_model(learner, folder / MODEL)
-        learner.optimiser.weights.copy_(self.best_weights)
-        save_model(learner, folder / BEST_MODEL)
-        best = self._evaluate("agent", Stream.FINAL_EPISODES, self.settings.final_episodes)
-        write_spaces(folder, learner.tasks[0].env)
-        self.records.write(folder)
-        return self._summary(best.mean_return)
-
-    def _summary(self, best_return: float) -> dict[str, Any]:
-        settings, learner, records = self.settings, self.learner, self.records
-        # Episodes that were still being played count too: a violation is one wherever it happens.
-        unfinished = [task.episode() for task in learner.tasks]
-        rows = [row[4:] for row in records.episodes]
-        rows += [
-            [e.violations, e.dead_ends, *(e.counts[name] for name in records.count_names)] for e in unfinished
-        ]
-        violations, dead_ends, *counts = (
-            map(sum, zip(*rows, strict=True)) if settings.has_knowledge else (None, None)
-        )
-        steps_to_goal, episodes_to_goal = self.goal_reached or (None, None)
-        return {
-            **settings.model_dump(include={"env", "obs", "rules", "algo", "method", "seed"}),
-            "steps": learner.num_timesteps,
-            "episodes": len(records.episodes),
-            "final_return": self.latest,
-            "best_return": best_return,
-            "goal": settings.goal,
-            "steps_to_goal": steps_to_goal,
-            "episodes_to_goal": episodes_to_goal,
-            "violations": violations,
-            "dead_ends": dead_ends,
-            "counts": dict(zip(records.count_names, counts, strict=True)),
-            "train_seconds": round(self.seconds, 6),
-            "compiled": learner.optimiser.compiled,
-            "exact": self.exact,
-        }
-
-
-@contextmanager
-def _uninterrupted() -> Iterator[None]:
-    """Hold Ctrl-C back to the end of the block, so that a checkpoint never sees half a step."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    caught: list[int] = []
-    previous = signal.signal(signal.SIGINT, lambda number, _: caught.append(number))
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGINT, previous)
-    if caught:
-        signal.raise_signal(signal.SIGINT)
