@@ -11,8 +11,9 @@ from typing import NamedTuple
 import numpy as np
 
 from kbrl_cli.reports.history import History, read_history
+from kbrl_cli.reports.manifest import Settings, planned_settings
 from kbrl_cli.reports.results import Result
-from kbrl_cli.reports.settings import SavedSettings, Settings, task_of
+from kbrl_cli.reports.settings import arm_settings, task_of
 from kbrl_cli.reports.statistics import UNLIMITED, Limits
 
 
@@ -136,12 +137,12 @@ def group_arms(folder: Path, results: Iterable[Result], notes: list[str]) -> lis
         if first is not run:
             notes.append(f"Left out: {run.folder} repeats the settings and seed of {first.folder}.")
 
-    arms, saved = {}, SavedSettings(folder)
+    arms, planned = {}, planned_settings(folder)
     for key in sorted(seeds, key=_order):
         runs = list(seeds[key].values())
         shown = [run for run in runs if run.status == "done"] or runs
         history = read_history([folder / run.folder for run in shown], key.method != "none", notes)
-        arms[key] = ArmResults(key, runs, history, saved.of(runs))
+        arms[key] = ArmResults(key, runs, history, arm_settings(folder, runs, planned))
     for key, arm in arms.items():
         if key.without:
             arm.whole = arms.get(key._replace(without=""))

@@ -6,6 +6,7 @@ from pathlib import PurePath
 
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reports.arms import ArmResults
+from kbrl_cli.reports.manifest import arm_of
 from kbrl_cli.reports.settings import (
     CODE,
     OF_THE_PROTOCOL,
@@ -101,7 +102,7 @@ def _words(arm: ArmResults) -> set[str]:
     """All that may name the arm."""
     subject, rules, method, variant, without = arm.key
     own = _parts(arm.label) | {part.removeprefix("arm=") for part in _parts(variant)}
-    own |= {*subject, method, arm.runs[0].folder.rpartition("-seed")[0]}
+    own |= {*subject, method, arm_of(arm.runs[0].folder)}
     if rules != "none":
         own |= _parts(rules) | {PurePath(rules).name}
     if without:

@@ -97,9 +97,9 @@ def ending(arm: ArmResults, reference: ArmResults) -> Measure | None:
     """The final returns. How far a run that stops at the goal overshoots it says nothing, so is cut off."""
     if not _end_alike(arm, reference):
         return None
-    cap = arm.goal if arm.stops else None
+    cap = arm.goal if arm.stops and arm.goal is not None else math.inf
     own, other = (side.values(FINAL).clip(max=cap) for side in (arm, reference))
-    return Measure(FINAL if cap is None else CAPPED, Difference(own, other, _limits(arm, reference)))
+    return Measure(CAPPED if arm.stops else FINAL, Difference(own, other, _limits(arm, reference)))
 
 
 def measure(metric: Metric, arm: ArmResults, reference: ArmResults) -> Measure | None:

@@ -19,9 +19,9 @@ from kbrl_cli.reports.baselines import pair_with_baselines
 from kbrl_cli.reports.caveats import METHOD, caveats
 from kbrl_cli.reports.comparison import against_baselines, rank_rules
 from kbrl_cli.reports.figures import Figures, arm_figures, comparison_figures
+from kbrl_cli.reports.manifest import MANIFEST
 from kbrl_cli.reports.measures import find_metric
 from kbrl_cli.reports.results import Result, save_results, write_csv
-from kbrl_cli.reports.settings import MANIFEST
 from kbrl_cli.reports.survey import survey
 from kbrl_cli.reports.tables import Table
 

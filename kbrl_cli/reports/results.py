@@ -13,6 +13,7 @@ from pydantic import BaseModel, ConfigDict, FiniteFloat, model_validator
 from kbrl_cli.csv_text import Verbatim, unguard, write_rows
 from kbrl_cli.errors import UserError
 from kbrl_cli.reading import read_json, reading
+from kbrl_cli.reports.manifest import arm_of, planned_settings, run_settings
 from kbrl_cli.reports.saved import Sheet, read_sheet
 
 RESULTS = "results.csv"
@@ -71,17 +72,28 @@ _PLANNED = {"env", "obs", "algo", "rules", "method", "variant", "without", "seed
 _REQUIRED = ("env", "algo", "rules", "method", "seed", "status", "folder")
 
 
-def refreshed(folder: Path, result: Result) -> Result:
-    """`result` with the figures of its run's summary, if the run has one by now."""
+def refreshed(folder: Path, results: Iterable[Result]) -> list[Result]:
+    """The runs, with the figures of their summaries where they have finished by now."""
+    lengths = {name: arm.get("steps") for name, arm in planned_settings(folder).items()}
+    return [_refreshed(folder, result, lengths.get(arm_of(result.folder))) for result in results]
+
+
+def _refreshed(folder: Path, result: Result, length: object) -> Result:
     path = folder / result.folder / "summary.json"
     if not path.is_file():
         return result
     planned = result.model_dump(include=_PLANNED)
     try:
         with reading(path):
-            return Result.model_validate(read_json(path) | planned | {"status": "done"})
+            done = Result.model_validate(read_json(path) | planned | {"status": "done"})
     except UserError as error:
         return Result(**planned, status="failed", error=str(error))
+    if isinstance(length, int) and done.steps != length:
+        # A sweep that was given more steps leaves a run's summary in place until that run goes on.
+        allowed = run_settings(path.parent).get("steps")
+        if isinstance(allowed, int) and allowed < length:
+            return result
+    return done
 
 
 def _planned(run: Mapping[str, Any]) -> Result:
@@ -107,7 +119,7 @@ def write_results(folder: Path, planned: Iterable[Mapping[str, Any]]) -> pd.Data
     Each planned run gives its `folder` (relative), `env`, `obs`, `algo`, `rules`, `method`, `seed`,
     `variant`, `without` and, if it crashed, its `error`.
     """
-    return save_results(folder, [refreshed(folder, _planned(run)) for run in planned])
+    return save_results(folder, refreshed(folder, map(_planned, planned)))
 
 
 def save_results(folder: Path, results: Sequence[Result]) -> pd.DataFrame:

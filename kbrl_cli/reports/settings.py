@@ -1,18 +1,12 @@
-"""The settings that runs saved, read as plain data, and what it means for two arms to differ in each."""
+"""An arm's settings, and what it means for two arms to differ in each."""
 
 import json
-from collections.abc import Sequence
-from contextlib import suppress
-from functools import cached_property
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from kbrl_cli.errors import UserError
-from kbrl_cli.reading import read_json
+from kbrl_cli.reports.manifest import Settings, arm_of, run_settings
 from kbrl_cli.reports.results import Result
-
-MANIFEST = "sweep.json"
-Settings = dict[str, Any]
 
 # Returns and steps mean something else where one of these differs.
 OF_THE_TASK = ("env", "env_kwargs", "gym_packages", "max_episode_steps", "eval_max_steps", "final_max_steps")
@@ -27,31 +21,17 @@ WITHOUT_EFFECT = ("seed", "tensorboard_log", "preset")
 CODE = "code"
 
 
-class SavedSettings:
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
-
-    def of(self, runs: Sequence[Result]) -> Settings:
-        """An arm's settings: from a run's config.json or, before any has started, from the sweep's plan."""
-        first = runs[0]
-        known = first.model_dump(include={"env", "obs", "algo", "method"})
-        if first.status == "done":
-            known["goal"] = first.goal
-        for run in runs:
-            with suppress(UserError):
-                if isinstance(
-                    given := read_json(self._folder / run.folder / "config.json").get("settings"), dict
-                ):
-                    return flattened(given) | known
-        planned = self._planned.get(first.folder.rpartition("-seed")[0])
-        return flattened(planned if isinstance(planned, dict) else {}) | known
-
-    @cached_property
-    def _planned(self) -> dict[str, Any]:
-        with suppress(UserError):
-            if isinstance(arms := read_json(self._folder / MANIFEST).get("arms"), dict):
-                return arms
-        return {}
+def arm_settings(folder: Path, runs: Sequence[Result], planned: Mapping[str, Settings]) -> Settings:
+    """From a run's config.json or, before any run has finished, from the sweep's plan."""
+    first = runs[0]
+    known = first.model_dump(include={"env", "obs", "algo", "method"})
+    intended = planned.get(arm_of(first.folder), {})
+    if first.status == "done":
+        known["goal"] = first.goal
+    elif intended:
+        return flattened(intended) | known
+    saved = filter(None, (run_settings(folder / run.folder) for run in runs))
+    return flattened(next(saved, intended)) | known
 
 
 def flattened(settings: Settings) -> Settings:

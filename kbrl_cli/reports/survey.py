@@ -8,8 +8,9 @@ from typing import Any
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.reading import read_json, reading
+from kbrl_cli.reports.manifest import MANIFEST
 from kbrl_cli.reports.results import RESULTS, Result, read_plan, refreshed
-from kbrl_cli.reports.settings import CODE, MANIFEST, OF_THE_RULES, flattened
+from kbrl_cli.reports.settings import CODE, OF_THE_RULES, flattened
 
 _IDENTITY = ("env", "obs", "algo", "rules", "method", "seed")
 _NOT_A_VARIANT = {*_IDENTITY, "without"}
@@ -38,7 +39,7 @@ def survey(folder: Path, notes: list[str]) -> list[Result]:
             f"{folder} holds no runs: it has no sweep, and no config.json in it or in a folder inside it"
             + "".join(f"\n{note}" for note in notes)
         )
-    return [refreshed(folder, result) for result in results.values()]
+    return refreshed(folder, results.values())
 
 
 def _configs(folder: Path) -> list[Path]:

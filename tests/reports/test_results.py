@@ -74,3 +74,12 @@ def test_a_sweep_sets_aside_a_table_that_it_cannot_read(tmp_path, sweep, arm):
     (tmp_path / "results.csv").write_bytes(b"caf\xe9")
     sweep(arm([1000]))
     assert (tmp_path / "results-1.csv").read_bytes() == b"caf\xe9" and len(read(tmp_path)) == 1
+
+
+def test_a_run_that_has_yet_to_go_on_to_the_sweeps_new_length_is_not_done(tmp_path, report, sweep, run):
+    planned = [run(0, 1000, budget=20_000), run(1, 1000, budget=20_000, stop=True), run(2, 1000)]
+    for each in planned:
+        each["folder"] = (tmp_path / each["folder"]).rename(tmp_path / f"arm-seed{each['seed']}").name
+    planned[2]["error"] = "out of memory"
+    assert list(sweep(planned, {"arm": {"steps": 20_000}})["status"]) == ["done", "done", "failed"]
+    assert "1 of 3 runs failed, and are left out of the figures: out of memory" in report()
