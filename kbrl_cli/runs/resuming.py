@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from kbrl_cli.algos.hyperparams import FALLING
+from kbrl_cli.algos.off_policy import Replaying
 from kbrl_cli.errors import UserError
 from kbrl_cli.reading import read_json
 from kbrl_cli.runs.checkpoint import CHECKPOINT, END_STATE, damaged, read_state
@@ -32,7 +33,8 @@ def begin(state: RunState, folder: Path) -> None:
     else:
         state.learner.start_episodes()
         return
-    state.learner.updates_from = state.updates_from
+    if isinstance(state.learner, Replaying):
+        state.learner.updates_from = state.updates_from
     if doubts:
         state.exact = False
         log.warning(
@@ -52,9 +54,10 @@ def _from_state(state: RunState, path: Path) -> list[str]:
             raise UserError(f"{path.parent} has gone on to step {step:,} of {length:,}: give -n {length}")
         replay = saved["run"]["learner"].get("replay")
         capacity = min(length, settings.hyperparams.get("buffer_size", length))
-        outgrown = replay is not None and learner.replay.buffer_size > capacity  # type: ignore[attr-defined]
-        if outgrown:
-            _enlarge(replay, learner.replay.rows)  # type: ignore[attr-defined]
+        had_dropped = False
+        if replay and isinstance(learner, Replaying) and learner.replay.buffer_size > capacity:
+            _enlarge(replay, learner.replay.rows)
+            had_dropped = replay["oldest"] > 0
         missing = _restore_part(state, saved["run"])
         if saved["release"] == RELEASE and missing not in ([], ["replay"]):
             raise KeyError(missing[0])
@@ -65,7 +68,7 @@ def _from_state(state: RunState, path: Path) -> list[str]:
     doubts = _lengthen(settings, length) if length != settings.steps else []
     if length <= step < settings.steps and (settings.eval_unit != "steps" or step % settings.eval_freq):
         doubts.append(f"its curve has a point at step {step:,}, where it had ended")
-    if outgrown and replay["oldest"]:
+    if had_dropped:
         doubts.append("the shorter run's replay had dropped its oldest steps")
     if not learns_as_then(saved["release"], settings) or missing not in ([], ["replay"]):
         doubts.append("learning has changed since the kbrl that began it")
@@ -119,7 +122,7 @@ def _from_results(state: RunState, folder: Path) -> list[str]:
 
     log.info("Resuming at step %s.", f"{step:,}")
     doubts = [*_lengthen(settings, read_settings(folder).steps), "only its weights and curves were kept"]
-    if "buffer_size" in settings.hyperparams:
+    if isinstance(learner, Replaying):
         doubts.append(_refill(state))
     learner.start_episodes()
     return doubts
@@ -127,7 +130,7 @@ def _from_results(state: RunState, folder: Path) -> list[str]:
 
 def _restore_part(value: Any, saved: dict[str, Any]) -> list[str]:
     """Restore what `saved` has, and name the parts of the state that it lacks, which stay as they are."""
-    missing = []
+    missing: list[str] = []
 
     def merged(fresh: Any, stored: Any) -> Any:
         if not (isinstance(fresh, dict) and isinstance(stored, dict)):

@@ -4,8 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from kbrl_cli.envs.imports import fingerprint
-from kbrl_cli.errors import RunError, UserError
+from kbrl_cli.errors import RunError
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.reading import read_json
 from kbrl_cli.runs.evaluation import side_by_side
@@ -41,8 +40,6 @@ def execute(
     """
     if is_finished(folder, settings):
         return read_json(folder / SUMMARY)
-    if fingerprint(settings.targets) != settings.code:
-        raise UserError("your code here differs from that with which this run was planned: start it again")
     refuse_too_large(settings)
     refuse_futile(settings)
     from kbrl_cli.runs.training import Training  # imports torch, which a finished run can do without

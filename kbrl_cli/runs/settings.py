@@ -182,7 +182,7 @@ def resolve(**options: Any) -> RunSettings:
     chosen = chosen_preset(str(given["preset"]), knowledge, algo, facts.is_image) if "preset" in given else {}
     if (constants := chosen.pop("constants", None)) and knowledge.rules_text is not None:
         knowledge = resolve_knowledge(**known | {"constants": constants | knowledge.constants})
-    defaults = {"goal": facts.threshold, "decay": method.decay}
+    defaults: dict[str, Any] = {"goal": facts.threshold, "decay": method.decay}
     defaults |= preset(knowledge, algo) | chosen
     if "eval_episodes" in given or "final_episodes" not in defaults:
         defaults["final_episodes"] = given.get("eval_episodes", defaults["eval_episodes"])

@@ -47,7 +47,14 @@ def test_it_plays_as_evaluation_does_with_memory_and_without_the_environments_fi
 ):
     own = shutil.copy(tiny_envs, tmp_path / "own.py")
     world = {"env": f"{own}:Doors", "env_kwargs": {"view": view, "start": start}, "max_episode_steps": 7}
-    summary = run(algo, hyperparams={"scale_inputs": True}, method=method, **world, **doors(MEMORY, start))
+    summary = run(
+        algo,
+        hyperparams={"scale_inputs": True},
+        method=method,
+        allowed="none",
+        **world,
+        **doors(MEMORY, start),
+    )
     episodes = played(summary["folder"], env=world["env"])
     own.unlink()
     assert method == "none" or len({action for steps in episodes for _, _, action in steps}) > 1
@@ -56,7 +63,7 @@ def test_it_plays_as_evaluation_does_with_memory_and_without_the_environments_fi
 
 def test_a_python_shield_must_be_named_again_and_an_advisor_need_not(run, tiny_envs):
     named = {"advisor": f"{tiny_envs}:good_door", "allowed": f"{tiny_envs}:open_doors"}
-    folder = run(method="override", **named)["folder"]
+    folder = run(method="override", legal_moves=False, **named)["folder"]
     with pytest.raises(UserError, match="If you trust it, pass allowed="):
         load_agent(folder)
     assert_plays(
@@ -76,7 +83,7 @@ def test_an_environments_own_mask_needs_that_environment(run, tiny_envs):
 
 def test_only_a_shield_needs_the_ram_and_never_reads_another_games(run):
     def agent(rules):
-        return load_agent(run(env="pong", rules_text=rules, steps=1, max_episode_steps=1)["folder"])
+        return load_agent(run(env="pong", rules_text=rules, steps=24, max_episode_steps=1)["folder"])
 
     obs = np.zeros(12, np.float32)
     assert agent("move(up) if at(ball, above).").act(obs) in range(6)
@@ -88,12 +95,12 @@ def test_only_a_shield_needs_the_ram_and_never_reads_another_games(run):
 
 @pytest.mark.filterwarnings("error")
 def test_a_rollout_of_one_step_in_many_environments_loads(run):
-    folder = run("ppo", hyperparams={"n_steps": 1, "n_envs": 16})["folder"]
+    folder = run("ppo", hyperparams={"n_steps": 1, "n_envs": 16}, allowed="none")["folder"]
     assert load_agent(folder).act(np.zeros(2)) in range(4)
 
 
 def test_loading_leaves_the_callers_generators_and_threads_alone(run):
-    folder = run(steps=1)["folder"]
+    folder = run(steps=24, allowed="none")["folder"]
 
     def draws(between):
         for seed in (random.seed, np.random.seed, torch.manual_seed):
@@ -107,7 +114,7 @@ def test_loading_leaves_the_callers_generators_and_threads_alone(run):
 
 
 def test_an_unfinished_or_damaged_run_is_named(run):
-    folder = run(steps=1)["folder"]
+    folder = run(steps=24, allowed="none")["folder"]
     (folder / "model.zip").write_bytes(b"PK")
     with pytest.raises(UserError, match=r"model\.zip is damaged"):
         load_agent(folder)

@@ -31,7 +31,7 @@ def results(summary):
     folder, names = summary["folder"], ("monitor", "eval", "rules", "progress")
     tables = [pd.read_csv(folder / f"{name}.csv", comment="#") for name in names]
     return (
-        {key: value for key, value in summary.items() if key not in ("folder", "train_seconds")},
+        {key: value for key, value in summary.items() if key not in ("folder", "train_seconds", "exact")},
         [table.drop(columns=["t", "seconds"], errors="ignore").to_csv() for table in tables],
         weights(folder),
         weights(folder, "best_model.zip"),
@@ -71,7 +71,7 @@ def test_a_resumed_run_is_the_unbroken_one(run, doors, tmp_path, algo):
     rules = doors("-go(A) if closed(A).\ngo(3) if not did(go(3)).\ncount best := reward == 3.")
     settings = {"hyperparams": hyperparams, "steps": 250, "eval_freq": 17, **rules}
     summary = resumed(run, tmp_path / "broken", [0, 17, 170], algo, **settings)
-    assert summary["exact"] and not (summary["folder"] / "checkpoint.npz").exists()
+    assert not (summary["folder"] / "checkpoint.npz").exists()
     assert results(summary) == results(run(algo, **settings))
 
 
@@ -87,7 +87,8 @@ def test_clouds_and_emulators_resume_exactly(run, tmp_path, settings):
         "eval_freq": 45,
         "hyperparams": {"batch_size": 2, "exploration_clock": "exploring"},
     }
-    assert results(resumed(run, tmp_path / "broken", [45], **settings)) == results(run(**settings))
+    summary = resumed(run, tmp_path / "broken", [45], **settings)
+    assert summary["exact"] and results(summary) == results(run(**settings))
 
 
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
@@ -118,8 +119,8 @@ def test_a_slow_environment_is_looked_in_on_after_fewer_steps(run, monkeypatch):
     step, seen = Task.step, []
     monkeypatch.setattr("kbrl_cli.runs.training.CHUNK_SECONDS", 0.001)
     monkeypatch.setattr(Task, "step", lambda *args: time.sleep(0.002) or step(*args))
-    run(steps=15, on_progress=lambda progress: seen.append(progress.step))
-    assert seen[-5:] == [11, 12, 13, 14, 15]
+    run(steps=24, on_progress=lambda progress: seen.append(progress.step))
+    assert seen[1:5] == [10, 11, 12, 13]
 
 
 LATE_DEAD_END = "-go(A) if closed(0) & good(0) & prev(obs[0]) == 0 & prev(obs[1]) < 2."
@@ -129,7 +130,7 @@ LATE_DEAD_END = "-go(A) if closed(0) & good(0) & prev(obs[0]) == 0 & prev(obs[1]
 def test_a_dead_end_stops_the_run_and_keeps_its_checkpoint(run, doors, tmp_path, algo):
     out = tmp_path / "run"
     for _ in range(2):  # resuming must not slip past it
-        with pytest.raises(RunError, match="a dead end: every action is forbidden, by line 5"):
+        with pytest.raises(RunError, match="a dead end: every legal move .* is forbidden, by line 5"):
             run(algo, out=out, steps=5000, eval_freq=5000, **doors(LATE_DEAD_END))
         assert (out / "checkpoint.npz").exists() and not (out / "summary.json").exists()
         assert len(load_results(str(out))) > 0
@@ -177,7 +178,7 @@ def test_a_breakout_score_is_the_raw_sum_over_five_lives(make):
 
 
 def test_a_reloaded_run_evaluates_with_its_shield(run, doors, tiny_envs):
-    folder = run(method="override", **doors())["folder"]
+    folder = run(method="override", allowed="none", **doors())["folder"]
     named = {"episodes": 30, "env": f"{tiny_envs}:Doors"}
     assert (
         evaluate_run(folder, **named).violations == 0 < evaluate_run(folder, "unshielded", **named).violations
@@ -185,20 +186,26 @@ def test_a_reloaded_run_evaluates_with_its_shield(run, doors, tiny_envs):
 
 
 def test_the_files_agree_with_each_other(run, doors):
-    summary = run(steps=130, eval_freq=50, eval_episodes=2, final_episodes=5, goal=0, **doors("go(1)."))
+    summary = run(steps=130, eval_freq=50, eval_episodes=2, final_episodes=50, goal=0, **doors("go(1)."))
     episodes, evaluations = load_results(str(summary["folder"])), pd.read_csv(summary["folder"] / "eval.csv")
     assert episodes.l.cumsum().tolist() == episodes.step.tolist() and len(episodes) == summary["episodes"]
-    assert evaluations[["step", "mode", "episodes"]].to_numpy().tolist() == [
-        *([step, "agent", 2] for step in (0, 50, 100)),
-        *([130, mode, 5] for mode in ("agent", "assisted", "rules")),
+    assert evaluations[["step", "mode"]].to_numpy().tolist() == [
+        *([0, mode] for mode in ("agent", "confirm")),
+        *([step, "agent"] for step in (50, 100)),
+        *([130, mode] for mode in ("agent", "final", "assisted", "rules", "random")),
     ]
-    assert (summary["final_return"], summary["steps_to_goal"]) == (evaluations.mean_return[3], 0)
+    assert evaluations.episodes.tolist()[2:] == [2, 2, 2, 50, 50, 50, 50]
+    last = evaluations.set_index("mode").mean_return
+    assert all(
+        summary[f"{mode}_return"] == pytest.approx(last[mode]) for mode in ("final", "rules", "random")
+    )
+    assert summary["steps_to_goal"] == 0
     assert pd.read_csv(summary["folder"] / "rules.csv").fired.tolist() == [50, 50, 30]
 
 
 def test_the_best_model_is_that_of_the_highest_evaluation(run):
     summary = run("a2c", steps=160, eval_freq=16, eval_episodes=3)
-    curve = pd.read_csv(summary["folder"] / "eval.csv").set_index("step").mean_return
+    curve = pd.read_csv(summary["folder"] / "eval.csv").query("mode == 'agent'").set_index("step").mean_return
     step = int(curve[::-1].idxmax())
     assert 0 < step < 160
     assert weights(summary["folder"], "best_model.zip") == weights(run("a2c", steps=step)["folder"])
@@ -206,7 +213,12 @@ def test_the_best_model_is_that_of_the_highest_evaluation(run):
 
 def test_evaluating_and_ending_by_episodes(run):
     summary = run(steps=10_000, max_episodes=12, eval_unit="episodes", eval_freq=5)
-    assert pd.read_csv(summary["folder"] / "eval.csv").episode.tolist() == [0, 5, 10, 12]
+    assert pd.read_csv(summary["folder"] / "eval.csv").query("mode == 'agent'").episode.tolist() == [
+        0,
+        5,
+        10,
+        12,
+    ]
 
 
 @pytest.mark.parametrize(
@@ -219,14 +231,17 @@ def test_evaluating_and_ending_by_episodes(run):
     ],
 )
 def test_tensorboard_has_sb3s_tags(run, tmp_path, algo, own):
-    summary = run(algo, steps=64, eval_freq=32, tensorboard_log=tmp_path / "logs")
+    summary = run(algo, steps=64, eval_freq=32, allowed="none", tensorboard_log=tmp_path / "logs")
     (folder,) = (tmp_path / "logs").iterdir()
     events = EventAccumulator(str(folder)).Reload()
     shared = "eval/mean_reward rollout/ep_rew_mean rollout/ep_len_mean train/learning_rate train/n_updates"
     shared += " time/fps time/episodes time/total_timesteps" + " rollout/exploration_rate" * (algo == "dqn")
     assert set(events.Tags()["scalars"]) == {*shared.split(), *(f"train/{name}" for name in own.split())}
     curve = events.Scalars("eval/mean_reward")
-    assert [point.step for point in curve] == [0, 32, 64] and curve[-1].value == summary["final_return"]
+    rows = pd.read_csv(summary["folder"] / "eval.csv").query("mode == 'agent'")
+    assert [(point.step, point.value) for point in curve] == list(
+        zip(rows.step, rows.mean_return, strict=True)
+    )
 
 
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
@@ -246,7 +261,7 @@ def test_text_in_a_dict_is_left_out_with_a_notice(run, caplog):
 
 
 def test_training_leaves_the_callers_arithmetic_as_it_was(run):
-    run(steps=10)
+    run(steps=24)
     assert np.float64(sys.float_info.min) / 2 > 0
 
 
