@@ -155,7 +155,7 @@ def _user_function(target: str, is_shield: bool, _env: gym.Env | None) -> Functi
     def call(obs: Any, info: Any) -> Any:
         # Every comparison with NaN is false, so the function would most likely allow everything.
         if is_shield and has_nan(obs):
-            raise StateError(f"--allowed {target} cannot judge an observation that holds NaN (not a number)")
+            raise StateError(f"--allowed {target} was not asked: the observation holds NaN (not a number)")
         try:
             answer = function(obs, info)
             return list(answer) if isinstance(answer, Iterator) else answer

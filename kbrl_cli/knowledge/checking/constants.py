@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from numbers import Integral, Real
+
+import numpy as np
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge.checking.expressions import Expressions
@@ -13,13 +14,14 @@ from kbrl_cli.knowledge.diagnostics import RuleError, did_you_mean, listing
 Overrides = tuple[tuple[str, float], ...]
 
 
-def as_overrides(constants: Mapping[str, object] | None) -> Overrides:
+def as_overrides(constants: Mapping[str, float] | None) -> Overrides:
     """`constants` as plain numbers, in a form that can be a cache's key."""
     overrides = []
     for name, value in sorted((constants or {}).items()):
-        if isinstance(value, bool) or not isinstance(value, Real) or not abs(value) < 1e308:
+        number = value.item() if isinstance(value, np.generic) else value
+        if type(number) not in (int, float) or not abs(number) < 1e308:
             raise UserError(f"the constant `{name}` must be set to a finite number, not {value!r}")
-        overrides.append((name, int(value) if isinstance(value, Integral) else float(value)))
+        overrides.append((name, number))
     return tuple(overrides)
 
 

@@ -150,7 +150,7 @@ def plain(value: Any) -> Number:
         return value
     if isinstance(value, np.generic | np.ndarray) and value.size == 1:
         if value.dtype.kind == "f":
-            return value.flat[0]
+            return value.flat[0]  # type: ignore[return-value]
         value = value.item()
     if not isinstance(value, int | float):
         raise UndefinedError(f"this is a {type(value).__name__}, not a number")
