@@ -12,10 +12,10 @@ from kbrl_cli.csv_text import unguard
 from kbrl_cli.errors import UserError
 from kbrl_cli.reports.saved import Columns, no_rows, read_columns
 
-_EVAL = {"step": float, "mode": str, "mean_return": float}
-_PROGRESS = {"step": float, "advice_rate": float}
+_EVAL = {"step": int, "mode": str, "mean_return": float}
+_PROGRESS = {"step": int, "advice_rate": float}
 _TALLIES = ["steps", "fired", "overrode", "agreed"]
-_RULES = {"step": float, "rule": float, "line": float, "text": str} | dict.fromkeys(_TALLIES, float)
+_RULES = {"step": int, "rule": float, "line": float, "text": str} | dict.fromkeys(_TALLIES, int)
 _RULE_INTERVALS = 50
 
 

@@ -2,6 +2,7 @@
 
 import csv
 import math
+import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -11,6 +12,7 @@ import numpy as np
 from kbrl_cli.reading import reading
 
 _SEPARATORS = ",;\t"
+_GROUPED = re.compile(r"^\d{1,3}\.\d{3}$", re.MULTILINE)
 
 Columns = dict[str, np.ndarray]
 
@@ -51,17 +53,19 @@ def read_sheet(path: Path, required: Iterable[str]) -> Sheet:
 
 
 def no_rows(columns: Mapping[str, type]) -> Columns:
-    return {name: np.array([], float if kind is float else object) for name, kind in columns.items()}
+    return {name: np.array([], object if kind is str else float) for name, kind in columns.items()}
 
 
 def read_columns(path: Path, columns: Mapping[str, type]) -> Columns:
-    """These columns, each as `float` or `str`. An empty cell among numbers is NaN."""
+    """These columns, each as `str`, `float` or `int`. All numbers come as floats, and an empty cell as NaN."""
     sheet, table = read_sheet(path, columns), {}
     with reading(path):
         for name, kind in columns.items():
             column = sheet.names.index(name)
             cells = [row[column].strip() for row in sheet.rows]
-            if kind is float:
+            if kind is int and (grouped := _GROUPED.search("\n".join(cells))):
+                raise ValueError(f"its `{name}` has `{grouped[0]}`: write whole numbers with no separator")
+            if kind is not str:
                 rows = zip(cells, sheet.numbers, strict=True)
                 table[name] = np.array([_number(cell, name, row) for cell, row in rows], float)
             else:

@@ -172,9 +172,10 @@ def test_tables_saved_again_by_a_spreadsheet_read_the_same(tmp_path, sweep, arm,
     [
         ("step;mode;mean_return\n0;agent;1\n\n5;agent;12,5\n", "row 4 has `12,5` as its `mean_return`"),
         ("step,mode,mean_return\n5,agent,12,5\n", "row 2 has 4 cells, and the first has 3"),
+        ("step;mode;mean_return\n0;agent;1\n1.000;agent;12\n", "its `step` has `1.000`"),
     ],
 )
-def test_a_decimal_comma_is_named_and_never_misread(tmp_path, arm, text, cause):
+def test_an_ambiguous_number_is_named_and_never_misread(tmp_path, arm, text, cause):
     (tmp_path / arm(FAST)[0]["folder"] / "eval.csv").write_text(text)
     assert cause in notes(tmp_path)
 
