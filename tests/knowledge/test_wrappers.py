@@ -7,7 +7,7 @@ import gymnasium as gym
 import pytest
 from gymnasium.wrappers import NormalizeObservation
 
-from kbrl_cli import KnowledgeOverride, load_rules
+from kbrl_cli import KnowledgeOverride, load_agent, load_rules, train
 from kbrl_cli.envs.imports import import_object
 from kbrl_cli.errors import UserError
 
@@ -107,3 +107,16 @@ def test_explain_takes_the_state_that_the_rules_read(kbrl, kbrl_json):
         assert found["forbidden"] == [1] and any("beneath" in note for note in found["notes"]) == beneath
     both = kbrl(*command, rules="-move(right) if cart_position > obs[0].")
     assert both.exit_code == 2 and "--state can give only one: use --step N" in both.stderr
+
+
+def test_a_loaded_agent_needs_the_wrapped_environment(tmp_path):
+    (tmp_path / "my.bc").write_text("-move(left) if leaning(right). -move(right) if leaning(left).")
+    options = {"env_wrapper": [f"{ENVS}:Negated"], "steps": 10, "eval_episodes": 1, "compile": False}
+    train(env="cartpole", rules=tmp_path / "my.bc", out=tmp_path / "run", **options)
+    with pytest.raises(UserError, match="env="):
+        load_agent(tmp_path / "run")
+    env = import_object(f"{ENVS}:negated_cartpole")()
+    agent = load_agent(tmp_path / "run", env=env)
+    for seed in range(6):
+        obs, info = env.reset(seed=seed)
+        assert agent.act(obs, info) == int(env.unwrapped.state[2] > 0)
