@@ -19,6 +19,7 @@ from kbrl_cli.injection.task import Task
 from kbrl_cli.runs.evaluation import Player, player_for
 from kbrl_cli.runs.folder import read_settings
 from kbrl_cli.runs.models import BEST_MODEL, MODEL, load_learner
+from kbrl_cli.runs.saved import note_if_unfinished
 from kbrl_cli.runs.settings import RELEASE, RunSettings, is_none
 from kbrl_cli.runs.shields import build_shield, own_rules_only, with_shield
 from kbrl_cli.runs.spaces import read_spaces
@@ -99,6 +100,7 @@ def load_agent(
     task = Task(stand_in, shield, encoder_for(stand_in, trained, own), enforced, legal_moves)
     with _leaving_globals_alone():
         learner = load_learner(trained, task, folder / (BEST_MODEL if best else MODEL))
+    note_if_unfinished(folder)
     return Agent(task, player_for("agent", settings, learner.scores))
 
 

@@ -19,6 +19,8 @@ from kbrl_cli.runs.shields import build_shield, own_rules_only, with_shield
 from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.seeding import Stream
 
+log = logging.getLogger("kbrl")
+
 # The options that name code. The rest of those given, such as `env_kwargs`, change the environment.
 _CODE_OPTIONS = ("env", "gym_packages", "env_wrapper", "advisor", "allowed")
 
@@ -78,17 +80,20 @@ def open_run(
             settings = settings.model_copy(update={"constants": named["constants"]})
         if settings.constants and settings.rules_text is None:
             raise UserError("--set changes a rule file's constants, and this run has no rule file")
-        _note_changes(folder, settings)
+        note_if_unfinished(folder)
+        _note_edited_code(settings)
         task = replace(
             task, rules=build_shield(settings, task.rules, task.env), legal_moves=settings.legal_moves
         )
         yield Opened(settings, task, player_for(mode, settings, learner.scores))
 
 
-def _note_changes(folder: Path, settings: RunSettings) -> None:
-    log = logging.getLogger("kbrl")
+def note_if_unfinished(folder: Path) -> None:
     if not (folder / SUMMARY).exists():
         log.warning("%s has not finished: this is its model as it was when the run stopped.", folder)
+
+
+def _note_edited_code(settings: RunSettings) -> None:
     now = fingerprint(settings.targets)
     if edited := [name for name, digest in settings.code.items() if now.get(name, digest) != digest]:
         log.warning("The code in %s has changed since this run was trained.", ", ".join(edited))

@@ -42,7 +42,7 @@ def build_shield(settings: RunSettings, own: Rules | None, env: gym.Env) -> Rule
     """The rules of `settings`, which show the network the memory of `own`."""
     if own is None or not own.memory_size:
         return settings.build_rules(env)
-    rules = settings.build_rules(env) or build_rules("", "none", env)
+    rules = settings.build_rules(env) or build_rules(None, "none", env)
     return cast(Rules, _BorrowedMemory(own, rules))
 
 
