@@ -13,7 +13,7 @@ from kbrl_cli.algos.hyperparams import ALGOS, combine
 from kbrl_cli.envs.catalog import is_atari
 from kbrl_cli.errors import unknown
 from kbrl_cli.runs.presets import preset
-from kbrl_cli.runs.settings import RELEASE, Origin, RunSettings, flat
+from kbrl_cli.runs.settings import RELEASE, RunSettings, SettingsOrigin, flat
 
 FORMAT_VERSION = 2
 FORMATS = (1, 2)
@@ -70,7 +70,7 @@ def _settings_from_1(settings: RunSettings) -> RunSettings:
     if is_atari(settings.env) and "repeat_action_probability" not in kwargs:
         kwargs["repeat_action_probability"] = 0.0
         defaulted.append("env_kwargs.repeat_action_probability")
-    origin = Origin(release=1, defaulted=defaulted)
+    origin = SettingsOrigin(release=1, defaulted=defaulted)
     return settings.model_copy(
         update={"env_kwargs": kwargs, "final_max_steps": settings.eval_max_steps, "origin": origin}
     )

@@ -69,7 +69,7 @@ class Knowledge(EnvConfig):
         return [*imports_of(self), *functions]
 
 
-class Origin(BaseModel, frozen=True, extra="forbid"):
+class SettingsOrigin(BaseModel, frozen=True, extra="forbid"):
     """Where the settings came from, by the keys of `flat`. It has no effect on results."""
 
     release: int = RELEASE
@@ -108,7 +108,7 @@ class RunSettings(Knowledge):
     tensorboard_log: str | None = None
     changes_observation: bool = False
     """Whether wrappers may change the observation, which an agent loaded without them has to know."""
-    origin: Origin = Origin()
+    origin: SettingsOrigin = SettingsOrigin()
 
     @property
     def enforced(self) -> bool:
@@ -203,7 +203,7 @@ def resolve(**options: Any) -> RunSettings:
     return settings.model_copy(update={"origin": _origin(settings, known | given, chosen)})
 
 
-def _origin(settings: RunSettings, options: dict[str, Any], chosen: dict[str, Any]) -> Origin:
+def _origin(settings: RunSettings, options: dict[str, Any], chosen: dict[str, Any]) -> SettingsOrigin:
     given = set(_flattened(options))
     given |= {f"hyperparams.{key}" for key in options.get("hyperparams", {}).get("policy_kwargs", {})}
     if is_none(options.get("allowed")):
@@ -212,7 +212,7 @@ def _origin(settings: RunSettings, options: dict[str, Any], chosen: dict[str, An
     defaulted = [
         key for key in flat(settings) if key not in given | _NAMED and key.split(".")[0] not in chosen
     ]
-    return Origin(given=sorted(given), defaulted=defaulted)
+    return SettingsOrigin(given=sorted(given), defaulted=defaulted)
 
 
 def _given(options: dict[str, Any], model: type[Knowledge]) -> dict[str, Any]:

@@ -36,9 +36,10 @@ def test_a_failure_in_the_last_evaluation_keeps_the_trained_model(tiny):
     Path("broken").touch()
     with pytest.raises(RunError, match="went away"):
         tiny(FRAGILE, steps=100, final_episodes=40)
-    trained = Path("run/model.zip").stat().st_size
+    actions = [load_agent("run").act(obs) for obs in ([0, 0], [0, 1], [1, 0])]
     Path("broken").unlink()
-    assert tiny(FRAGILE, steps=100, final_episodes=40)["episodes"] == 20 and trained > 0
+    assert tiny(FRAGILE, steps=100, final_episodes=40)["episodes"] == 20
+    assert actions == [load_agent("run").act(obs) for obs in ([0, 0], [0, 1], [1, 0])]
 
 
 @pytest.mark.parametrize("line", [LINE, f"eval --env {FRAGILE} --episodes 40"])
