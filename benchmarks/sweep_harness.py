@@ -25,11 +25,14 @@ WORKER_MODULE = "kbrl_cli.sweeps.worker"
 
 
 def start(
-    arguments: Sequence[object], cwd: Path | None = None, checkpoint_seconds: float = 0.1
+    arguments: Sequence[object],
+    cwd: Path | None = None,
+    checkpoint_seconds: float = 0.1,
+    command: str = "sweep",
 ) -> psutil.Popen:
-    """`kbrl sweep`, leading a process group as in a terminal, and with frequent checkpoints."""
+    """`kbrl sweep` or `tune`, leading a process group as in a terminal, and with frequent checkpoints."""
     return psutil.Popen(
-        [sys.executable, "-m", "kbrl_cli", "sweep", *map(str, arguments)],
+        [sys.executable, "-m", "kbrl_cli", command, *map(str, arguments)],
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         text=True,

@@ -26,6 +26,7 @@ from kbrl_cli.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from kbrl_cli.sweeps.driver import Outcome
+    from kbrl_cli.sweeps.experiment import Experiment
     from kbrl_cli.sweeps.plan import Arm
     from kbrl_cli.sweeps.tracker import SweepProgress
 
@@ -44,7 +45,8 @@ def sweep(
         Path | None, typer.Argument(metavar="[EXPERIMENT.toml]", help="Flags take the place of its values.")
     ] = None,
     vary: Annotated[
-        list[str] | None, typer.Option(metavar="KEY:A,B ...", help="Settings to sweep: gamma:0.9,0.99.")
+        list[str] | None,
+        typer.Option(metavar="KEY:A,B ...", help="To sweep: gamma:0.9,0.99 rules.tol:0,0.1."),
     ] = None,
     ablate: Annotated[bool, typer.Option("--ablate", help="Also run without each rule in turn.")] = False,
     jobs: Jobs = None,
@@ -55,13 +57,12 @@ def sweep(
     **options: Any,
 ) -> None:
     """Train every combination over seeds, and report. The same command again resumes it."""
-    from kbrl_cli.sweeps.driver import default_folder
-    from kbrl_cli.sweeps.experiment import Experiment, parse_experiment, read_experiment
+    from kbrl_cli.sweeps.experiment import Experiment, read_experiment
+    from kbrl_cli.sweeps.manifest import default_folder
     from kbrl_cli.sweeps.plan import plan
 
-    options |= {name: _split(options[name]) for name in (*GRID_OPTIONS, "obs") if name in options}
     options["vary"] = literals.pairs(vary or [], "--vary", literals.alternatives)
-    flags = parse_experiment({**options, "ablate": ablate})
+    flags = experiment_of({**options, "ablate": ablate})
     if file and file.suffix != ".toml" and not file.exists():
         raise UserError(
             f"`{file}` is no experiment file: several values go between commas, as in --algo dqn,ppo"
@@ -75,6 +76,13 @@ def sweep(
         _list_runs(arms, folder, as_json)
     else:
         _report(run_with_progress(arms, folder, jobs, scheduler), folder, as_json)
+
+
+def experiment_of(options: dict[str, Any]) -> "Experiment":
+    from kbrl_cli.sweeps.experiment import parse_experiment
+
+    lists = {name: _split(options[name]) for name in (*GRID_OPTIONS, "obs") if name in options}
+    return parse_experiment(options | lists)
 
 
 def run_with_progress(arms: "list[Arm]", folder: Path, jobs: int | None, scheduler: str | None) -> "Outcome":
@@ -100,15 +108,14 @@ def _status(now: "SweepProgress") -> str:
 
 
 def _list_runs(arms: "list[Arm]", folder: Path, as_json: bool) -> None:
-    from kbrl_cli.sweeps.driver import is_done, refuse_other_sweep
-    from kbrl_cli.sweeps.plan import runs_of
+    from kbrl_cli.sweeps.driver import is_done, planned_runs
+    from kbrl_cli.sweeps.manifest import continued_arms
 
-    refuse_other_sweep(folder, arms)
     rows = [
         run.arm.labels
         | {"seed": run.seed, "steps": run.arm.settings.steps, "folder": run.name}
         | {"status": "done" if is_done(folder, run) else "pending"}
-        for run in runs_of(arms)
+        for run in planned_runs(folder, continued_arms(folder, arms))
     ]
     if as_json:
         output.print_json({"folder": folder, "runs": rows})

@@ -10,24 +10,16 @@ from typing import Any, Protocol
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.reports.results import write_results
-from kbrl_cli.runs.folder import (
-    FORMAT_VERSION,
-    SUMMARY,
-    contents,
-    differences,
-    locked,
-    other_settings,
-    read_versioned,
-    write_json,
-)
+from kbrl_cli.runs.folder import SUMMARY, contents, is_finished, locked
 from kbrl_cli.runs.memory import memory_needed
-from kbrl_cli.runs.naming import DEFAULT_ROOT, digest, identity, slug, split_seeded_name
+from kbrl_cli.runs.naming import split_seeded_name
+from kbrl_cli.runs.run import refuse_futile
 from kbrl_cli.sweeps.local import ThisMachine
+from kbrl_cli.sweeps.manifest import MANIFEST, continued_arms, write_manifest
 from kbrl_cli.sweeps.plan import Arm, Run, runs_of
 from kbrl_cli.sweeps.pool import Job
 from kbrl_cli.sweeps.tracker import SweepProgress, Tracker
 
-MANIFEST = "sweep.json"
 _SECONDS_BETWEEN_SAVES = 5
 # Writing results.csv takes longer the more runs there are, so it gets a fixed share of the time.
 _SHARE_FOR_SAVING = 0.02
@@ -37,10 +29,16 @@ class Machines(Protocol):
     def fit(self, needs: Sequence[int]) -> None:
         """Raise UserError unless there is memory for runs that need these bytes."""
 
+    def slots(self) -> int:
+        """How many runs can go on at once."""
+
     def run(
         self, jobs: Sequence[Job], folder: Path, hear: Callable[[str, str, Any], None]
     ) -> Generator[tuple[str, str], None, None]:
-        """Make each run's folder within `folder`, and yield its name and error (or "") as it ends."""
+        """Make each run's folder within `folder`, and yield its name and error (or "") as it ends.
+
+        The caller may append to `jobs` whenever it is given an ending.
+        """
 
 
 @dataclass(frozen=True)
@@ -55,7 +53,8 @@ class Outcome:
 @contextmanager
 def machines(jobs: int | None = None, scheduler: str | None = None) -> Iterator[Machines]:
     if scheduler is None:
-        yield ThisMachine(jobs)
+        with closing(ThisMachine(jobs)) as machine:
+            yield machine
         return
     if jobs is not None:
         raise UserError("--jobs is for this machine: with --scheduler, each worker thread makes one run")
@@ -67,16 +66,14 @@ def machines(jobs: int | None = None, scheduler: str | None = None) -> Iterator[
         yield cluster
 
 
-def default_folder(arms: list[Arm], title: str | None = None) -> Path:
-    """The same for the same arms, whatever their seeds."""
-    return (
-        DEFAULT_ROOT
-        / f"{slug('sweep', title or arms[0].settings.env)}-{digest(sorted(a.name for a in arms))}"
-    )
-
-
 def is_done(folder: Path, run: Run) -> bool:
-    return (folder / run.name / SUMMARY).is_file()
+    return is_finished(folder / run.name, run.settings)
+
+
+def planned_runs(folder: Path, arms: list[Arm]) -> list[Run]:
+    """Those of `arms`, and their finished ones of other seeds that are now too short to stand beside them."""
+    others = [run for run in _with_earlier_seeds(folder, arms) if run.seed not in run.arm.seeds]
+    return runs_of(arms) + _unfinished(folder, [r for r in others if (folder / r.name / SUMMARY).is_file()])
 
 
 def run_sweep(
@@ -90,18 +87,15 @@ def run_sweep(
 
     `on_start` is called with the folder's lock held, unless every run is done already.
     """
-    runs = runs_of(arms)
-    unfinished = [run for run in runs if not is_done(folder, run)]
-    needs = {arm.name: memory_needed(arm.settings) for arm in arms}
-    where.fit([needs[run.arm.name] for run in unfinished])
-    skipped = len(runs) - len(unfinished)
-    tracker = Tracker(len(runs), skipped, on_progress)
-
+    # Once before the folder is made, so that a refusal leaves none, and again under its lock.
+    _check(_unfinished(folder, planned_runs(folder, continued_arms(folder, arms))), where)
     with locked(folder, MANIFEST):
-        refuse_other_sweep(folder, arms)
-        described = {arm.name: identity(arm.settings) for arm in arms}
-        write_json(folder / MANIFEST, {"format": FORMAT_VERSION, "command": sys.argv, "arms": described})
-        listed = _with_earlier_seeds(folder, arms)
+        arms = continued_arms(folder, arms)
+        write_manifest(folder, arms)
+        runs, listed = planned_runs(folder, arms), _with_earlier_seeds(folder, arms)
+        unfinished = _unfinished(folder, runs)
+        skipped = len(runs) - len(unfinished)
+        tracker = Tracker(len(runs), skipped, on_progress)
         jobs = [Job(run.name, run.settings.model_dump(mode="json"), sys.argv) for run in unfinished]
         due = _save(folder, listed, tracker)
         if jobs and on_start:
@@ -122,24 +116,23 @@ def run_sweep(
     return Outcome(len(runs), skipped, tracker.errors)
 
 
-def refuse_other_sweep(folder: Path, arms: list[Arm]) -> None:
-    """A sweep may gain seeds and arms. To lose or change an arm makes it another sweep."""
-    path = folder / MANIFEST
-    if not path.exists():
-        return
-    earlier = read_versioned(path).get("arms")
-    if not isinstance(earlier, dict) or not all(isinstance(old, dict) for old in earlier.values()):
-        raise UserError(f"{path} is damaged: it does not list the sweep's arms")
-    names = {arm.name for arm in arms}
-    for name, old in earlier.items():
-        if name not in names:
-            raise other_settings(folder, min((differences(old, identity(a.settings)) for a in arms), key=len))
+def _unfinished(folder: Path, runs: list[Run]) -> list[Run]:
+    return [run for run in runs if not is_done(folder, run)]
+
+
+def _check(runs: list[Run], where: Machines) -> None:
+    needs = {}
+    for run in runs:
+        if run.arm.name not in needs:
+            refuse_futile(run.arm.settings)
+            needs[run.arm.name] = memory_needed(run.arm.settings)
+    where.fit([needs[run.arm.name] for run in runs])
 
 
 def _with_earlier_seeds(folder: Path, arms: list[Arm]) -> list[Run]:
     """The planned runs and those of other seeds that the folder holds, arm by arm."""
     seeds = {arm.name: set(arm.seeds) for arm in arms}
-    for path in contents(folder):
+    for path in contents(folder) if folder.is_dir() else []:
         if (found := split_seeded_name(path.name)) and found[0] in seeds:
             seeds[found[0]].add(found[1])
     return [Run(arm, seed) for arm in arms for seed in sorted(seeds[arm.name])]

@@ -23,10 +23,12 @@ from kbrl_cli.runs.settings import RunSettings
 MAX_RUNS = 100_000
 MAX_FILE_BYTES = 1_000_000
 AXES = ("env", "obs", "algo", "rules", "method")
-TABLES = ("hyperparams", "env_kwargs")
-_NAMING_FILES = ("rules", "map", "env", "env_wrapper", "advisor", "allowed")
-# The sweep itself sets the others.
-SETTINGS = tuple(name for name in RunSettings.model_fields if name not in ("seed", "without", "rules_text"))
+TABLES = ("hyperparams", "env_kwargs", "constants")
+_NAMING_FILES = ("rules", "map", "env", "env_wrapper", "advisor", "allowed", "preset")
+_SET_BY_KBRL = ("seed", "without", "rules_text", "code", "legal_moves", "changes_observation", "origin")
+SETTINGS = tuple(name for name in RunSettings.model_fields if name not in _SET_BY_KBRL)
+# How people name a rule's constant and a wrapper's argument, and the former's name among the settings.
+RULE_CONSTANT, WRAPPER_ARGUMENT, CONSTANTS = "rules.", "env_wrapper.", "constants."
 
 
 def parse_seeds(written: object) -> list[int]:
@@ -73,15 +75,28 @@ def _listed(value: object) -> object:
 
 
 def _full_names(vary: object) -> object:
-    """A name under `vary` that is no run setting is one of the learner's."""
     if not isinstance(vary, dict):
         return vary
-    for name in vary.keys() & {*AXES, "seed", "seeds"}:
+    dotted = _dotted(vary)
+    for name in dotted.keys() & {*AXES, "seed", "seeds"}:
         raise UserError(f"`{name}` does not go under `vary`: it takes several values by itself")
-    return {
-        name if name in SETTINGS or name.partition(".")[0] in TABLES else f"hyperparams.{name}": values
-        for name, values in flatten(vary).items()
-    }
+    return {_full_name(name): values for name, values in flatten(dotted).items()}
+
+
+def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
+    """TOML reads `rules.tol = [0, 1]` as a table within a table."""
+    flat = {}
+    for name, value in table.items():
+        flat |= _dotted(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
+    return flat
+
+
+def _full_name(name: str) -> str:
+    """A name under `vary` that is no run setting is one of the learner's."""
+    if name.startswith(RULE_CONSTANT):
+        return CONSTANTS + name.removeprefix(RULE_CONSTANT)
+    is_full = name in SETTINGS or name.partition(".")[0] in TABLES or name.startswith(WRAPPER_ARGUMENT)
+    return name if is_full else f"hyperparams.{name}"
 
 
 Axis = Annotated[list[str], Field(min_length=1), BeforeValidator(_listed)] | None
@@ -102,13 +117,20 @@ class Grid(BaseModel):
     seeds: Seeds | None = None
     vary: Annotated[dict[str, Values], BeforeValidator(_full_names)] = {}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _set_gives_constants(cls, keys: Any) -> Any:
+        if not isinstance(keys, dict) or "constants" in keys:
+            return keys
+        return {"constants" if name == "set" else name: value for name, value in keys.items()}
+
     @model_validator(mode="after")
     def _knows_every_key(self) -> Self:
         for name in self.model_extra or {}:
             if name not in SETTINGS:
                 raise unknown("key", name, {*SETTINGS, *type(self).model_fields})
         for name in self.fixed.keys() & self.vary.keys():
-            raise UserError(f"`{name}` is both set and varied: keep one")
+            raise UserError(f"`{name.replace(CONSTANTS, RULE_CONSTANT)}` is both set and varied: keep one")
         return self
 
     @property

@@ -4,18 +4,21 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate
 from pathlib import Path
+from queue import SimpleQueue
 from typing import Any
 
 import psutil
 
 from kbrl_cli.errors import UserError
-from kbrl_cli.sweeps.pool import Job, Pool
+from kbrl_cli.sweeps.pool import SIGNALLED, Job, Pool
 
 logger = logging.getLogger("kbrl")
+
+_CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
 
 
 def cores() -> int:
@@ -23,17 +26,34 @@ def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+def _free_memory() -> int:
+    free = psutil.virtual_memory().available
+    try:
+        return min(free, int(_CONTAINER_LIMIT.read_text()))
+    except (OSError, ValueError):  # no container, or its limit is "max"
+        return free
+
+
 class ThisMachine:
+    """Its worker processes last until `close`, so that the stages of a tuning share them."""
+
     def __init__(self, jobs: int | None = None) -> None:
         if jobs is not None and jobs < 1:
             raise UserError(f"--jobs should be at least 1, not {jobs}")
         self._chosen = jobs is not None
         self._jobs = jobs or cores()
+        self._pool = Pool()
+
+    def close(self) -> None:
+        self._pool.end_all()
+
+    def slots(self) -> int:
+        return self._jobs
 
     def fit(self, needs: Sequence[int]) -> None:
         """Refuse runs that need these bytes if they cannot fit in memory; by default, run fewer at once."""
         totals = list(accumulate(sorted(needs, reverse=True)[: self._jobs]))
-        free = psutil.virtual_memory().available
+        free = _free_memory()
         fitting = sum(total <= free for total in totals)
         if fitting == len(totals):
             return
@@ -51,20 +71,27 @@ class ThisMachine:
     def run(
         self, jobs: Sequence[Job], folder: Path, hear: Callable[[str, str, Any], None]
     ) -> Generator[tuple[str, str], None, None]:
-        pool, stop = Pool(), threading.Event()
+        stop = threading.Event()
+        ended: SimpleQueue[Future[tuple[str, str]]] = SimpleQueue()
 
         def run_one(job: Job) -> tuple[str, str]:
-            return job.name, pool.run(job, folder / job.name, partial(hear, job.name), stop.is_set) or ""
+            outcome = self._pool.run(job, folder / job.name, partial(hear, job.name), stop.is_set)
+            return job.name, SIGNALLED if outcome is None else outcome
 
         threads = ThreadPoolExecutor(self._jobs)
+        started = finished = 0
         try:
-            for future in as_completed([threads.submit(run_one, job) for job in jobs]):
-                yield future.result()
+            while finished < len(jobs):
+                for job in jobs[started:]:
+                    threads.submit(run_one, job).add_done_callback(ended.put)
+                started, finished = len(jobs), finished + 1
+                yield ended.get().result()
         finally:
             try:
                 threads.shutdown(wait=False, cancel_futures=True)
                 stop.set()
                 # Wait for the checkpoints. A second Ctrl-C does not.
                 threads.shutdown()
-            finally:
-                pool.end_all()
+            except BaseException:
+                self.close()
+                raise

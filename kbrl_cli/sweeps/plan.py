@@ -3,6 +3,7 @@
 import json
 import math
 from collections import defaultdict
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,11 +12,22 @@ from textwrap import shorten
 from typing import Any
 
 from kbrl_cli.envs.config import EnvConfig
+from kbrl_cli.envs.imports import fingerprint
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
 from kbrl_cli.runs.naming import arm_name, seeded_name
 from kbrl_cli.runs.settings import RunSettings, resolve
-from kbrl_cli.sweeps.experiment import AXES, MAX_RUNS, ArmGrid, Experiment, Grid, nest
+from kbrl_cli.sweeps.experiment import (
+    AXES,
+    CONSTANTS,
+    MAX_RUNS,
+    RULE_CONSTANT,
+    ArmGrid,
+    Experiment,
+    Grid,
+    nest,
+)
+from kbrl_cli.sweeps.wrapper_arguments import with_wrapper_arguments
 
 DEFAULT_SEEDS = (0, 1, 2, 3, 4)
 MAX_ARMS = 2_000
@@ -26,16 +38,17 @@ _INJECTION_SETTINGS = ("p0", "decay", "decay_steps", "shield_mode")
 
 @dataclass(frozen=True)
 class Arm:
-    """Runs that differ only in their seed."""
+    """Runs that differ only in their seed. `stored_name` is the name that it already has in a folder."""
 
     settings: RunSettings
     seeds: frozenset[int]
     variant: str = ""
     without: str = ""
+    stored_name: str = ""
 
     @cached_property
     def name(self) -> str:
-        return arm_name(self.settings)
+        return self.stored_name or arm_name(self.settings)
 
     @property
     def labels(self) -> dict[str, str]:
@@ -78,11 +91,15 @@ def plan(experiment: Experiment, flags: Experiment | None = None) -> list[Arm]:
     _refuse_over(MAX_ARMS, "arms", sum(math.prod(map(len, choices.values())) for choices in layers))
 
     points = []
+    some_file = any(_names_file(rules) for choices in layers for rules in choices.get("rules", ()))
     for grid, choices in zip(grids, layers, strict=True):
         seeds = frozenset(flags.seeds or grid.seeds or experiment.seeds or DEFAULT_SEEDS)
         varied = _varied(experiment, grid, flags)
         for values in product(*choices.values()):
-            points.append(_point(dict(zip(choices, values, strict=True)), grid, varied, seeds))
+            options = dict(zip(choices, values, strict=True))
+            if some_file and not _names_file(options.get("rules", "none")):
+                options = {name: value for name, value in options.items() if not name.startswith(CONSTANTS)}
+            points.append(_point(options, grid, varied, seeds))
 
     named = _named(points)
     arms = _distinct(_watching(named) if experiment.watch else _blind(named))
@@ -95,6 +112,18 @@ def plan(experiment: Experiment, flags: Experiment | None = None) -> list[Arm]:
 def runs_of(arms: list[Arm]) -> list[Run]:
     """Seed by seed, so that an unfinished sweep has about as many runs of each arm."""
     return sorted((Run(arm, seed) for arm in arms for seed in arm.seeds), key=lambda run: run.seed)
+
+
+def with_knowledge(settings: RunSettings, **changes: Any) -> RunSettings:
+    """`settings` with other rules or Python functions, and so with the digests of other code."""
+    changed = settings.model_copy(update=changes)
+    if changed.targets == settings.targets:
+        return changed
+    return changed.model_copy(update={"code": fingerprint(changed.targets)})
+
+
+def _names_file(rules: str) -> bool:
+    return rules.lower() != "none"
 
 
 def _refuse_over(limit: int, what: str, count: int) -> None:
@@ -111,10 +140,11 @@ def _varied(*layers: Grid) -> list[str]:
 
 
 def _point(options: dict[str, Any], grid: ArmGrid, varied: list[str], seeds: frozenset[int]) -> _Point:
-    settings = resolve(**nest(options))
-    if settings.method == "none" and options.keys() & _INJECTION_SETTINGS:
-        options = {name: value for name, value in options.items() if name not in _INJECTION_SETTINGS}
-        settings = resolve(**nest(options))
+    settings = resolve(**nest(with_wrapper_arguments(options)))
+    unused = {*_INJECTION_SETTINGS, *(name for name in varied if name.startswith(CONSTANTS))}
+    if not settings.enforced and options.keys() & unused:
+        options = {name: value for name, value in options.items() if name not in unused}
+        settings = resolve(**nest(with_wrapper_arguments(options)))
     own = {name: options[name] for name in grid.fixed if name in options and name not in varied}
     return _Point(settings, seeds, grid.label, own, {n: options[n] for n in varied if n in options})
 
@@ -135,43 +165,64 @@ def _named(points: list[_Point]) -> list[Arm]:
             name: value for name, value in point.own.items() if any(o.get(name) != value for o in others)
         }
         pairs = ({"arm": point.label} if point.label else apart) | point.varied
-        variant = ", ".join(f"{name.rpartition('.')[2]}={_text(value)}" for name, value in pairs.items())
+        variant = ", ".join(f"{_short_name(name, pairs)}={_text(value)}" for name, value in pairs.items())
         arms.append(Arm(point.settings, point.seeds, variant))
     return arms
+
+
+def _short_name(name: str, others: Iterable[str]) -> str:
+    if name.startswith(CONSTANTS):
+        return RULE_CONSTANT + name.removeprefix(CONSTANTS)
+    last = name.rpartition(".")[2]
+    return name if any(other != name and other.endswith(f".{last}") for other in others) else last
 
 
 def _text(value: Any) -> str:
     if isinstance(value, float) and value.is_integer() and value >= 10:  # a count, written as 1e5
         value = int(value)
+    if isinstance(value, tuple):
+        return f"({_text(list(value))[1:-1]})"
     return value if isinstance(value, str) else json.dumps(value, separators=(",", ":"), default=str)
 
 
 def _watching(arms: list[Arm]) -> list[Arm]:
-    """Where one rule file is tried on an environment, its baselines watch it to count their violations."""
+    """Baselines watch the knowledge that is tried on their environment, to count their violations.
+
+    That is its rule file if there is just one, and the constants and Python functions that its arms share.
+    """
 
     def env(arm: Arm) -> str:
         return arm.settings.model_dump_json(include=set(EnvConfig.model_fields))
 
-    texts = defaultdict(set)
+    texts, steered = defaultdict(set), defaultdict(list)
     for arm in arms:
+        if arm.settings.enforced:
+            steered[env(arm)].append(arm.settings)
         if arm.settings.rules_text is not None:
             texts[env(arm)].add(arm.settings.rules_text)
 
     def watch(arm: Arm) -> Arm:
-        settings, tried = arm.settings, texts[env(arm)]
-        if settings.method != "none" or len(tried) != 1:
+        if arm.settings.enforced:
             return arm
-        (text,) = tried
-        return replace(arm, settings=settings.model_copy(update={"rules": "none", "rules_text": text}))
+        others = steered[env(arm)]
+        changes: dict[str, Any] = {}
+        if len(texts[env(arm)]) == 1:
+            changes = {"rules": "none", "rules_text": min(texts[env(arm)])}
+            if constants := [set(own.constants.items()) for own in others if own.rules_text is not None]:
+                changes["constants"] = dict(sorted(set.intersection(*constants)))
+        for name in ("advisor", "allowed"):
+            if getattr(arm.settings, name) is None and len(used := {getattr(o, name) for o in others}) == 1:
+                changes[name] = used.pop()
+        return replace(arm, settings=with_knowledge(arm.settings, **changes))
 
     return [watch(arm) for arm in arms]
 
 
 def _blind(arms: list[Arm]) -> list[Arm]:
     """Baselines with no rules at all, which therefore spend no time on them."""
-    blank = {"rules": "none", "rules_text": None}
+    blank = {"rules": "none", "rules_text": None, "constants": {}}
     return [
-        replace(arm, settings=arm.settings.model_copy(update=blank)) if arm.settings.method == "none" else arm
+        replace(arm, settings=arm.settings.model_copy(update=blank)) if not arm.settings.enforced else arm
         for arm in arms
     ]
 
@@ -203,7 +254,7 @@ def _ablations(arms: list[Arm]) -> list[Arm]:
     """Each arm that uses a rule file again, once without each rule or `asp` block that advises or forbids."""
     ablations = []
     for arm in arms:
-        if arm.settings.method == "none":
+        if not arm.settings.enforced:
             continue
         with closing(make_env(arm.settings)) as env:
             rules = arm.settings.build_rules(env)

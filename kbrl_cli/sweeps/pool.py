@@ -5,17 +5,19 @@ share, and a run that crashes its process then takes no other with it.
 """
 
 import os
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from multiprocessing import Pipe
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from kbrl_cli.runs.interrupts import INTERRUPTED
 from kbrl_cli.sweeps import worker
@@ -25,39 +27,55 @@ _ONE_THREAD = {"OMP_NUM_THREADS": "1", "MKL_NUM_THREADS": "1", "OPENBLAS_NUM_THR
 _POLL_SECONDS = 0.1
 _STDERR = 2
 
+SIGNALLED = "its worker process was stopped by a signal"
+
 
 @dataclass(frozen=True)
 class Job:
-    """A run as plain data, which can travel to another machine."""
+    """A run as plain data, which can travel to another machine.
+
+    A `trial` is a run that keeps no replay once finished, and gives only warnings. `rules` trains nothing:
+    the rules alone play `final_episodes` episodes. A run ends at a checkpoint once it is past `pause_after`.
+    """
 
     name: str
     settings: dict[str, Any]
     command: list[str]
+    kind: Literal["run", "trial", "rules"] = "run"
+    pause_after: int | None = None
 
 
 class Worker:
     def __init__(self) -> None:
+        # A killed process cannot remove its temporary files, such as PyTorch's unpacked kernels.
+        self._scratch = tempfile.mkdtemp(prefix="kbrl-")
         self._connection, theirs = Pipe()
         with theirs:
             # -P keeps the current folder, which may be someone else's, from shadowing installed modules.
             # In a session of its own it hears no Ctrl-C but ours, and can be killed with all its children.
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-u", "-m", worker.__name__, str(theirs.fileno())],
+                [sys.executable, "-P", "-u", "-m", worker.__name__, str(theirs.fileno()), self._scratch],
                 stdin=subprocess.DEVNULL,
                 stdout=_STDERR,
                 pass_fds=[theirs.fileno()],
-                env=os.environ | _ONE_THREAD,
+                env=os.environ | _ONE_THREAD | {"TMPDIR": self._scratch},
                 start_new_session=True,
             )
         self._spent = False
+        self._code: dict[str, str] = {}
 
     @property
     def usable(self) -> bool:
         return not self._spent and self._process.poll() is None
 
+    def suits(self, job: Job) -> bool:
+        """Python imports a file once, so a process cannot serve two versions of the user's code."""
+        return all(self._code.get(name, digest) == digest for name, digest in job.settings["code"].items())
+
     def run(self, job: Job, folder: Path, tell: Tell, should_stop: Callable[[], bool]) -> str | None:
-        """The cause of failure, or "" on success, or None if the run was stopped at a checkpoint."""
-        send(self._connection, {"settings": job.settings, "command": job.command, "folder": str(folder)})
+        """The cause of failure, or "" on success, or None if `should_stop` or a signal stopped the run."""
+        send(self._connection, asdict(job) | {"folder": str(folder)})
+        self._code |= job.settings["code"]
         stopping = False
         with suppress(EOFError, ConnectionError):
             while True:
@@ -73,12 +91,13 @@ class Worker:
                     # A process that the user's environment forked can hold the connection open.
                     break
         code = self._process.wait()
-        return None if stopping and code == INTERRUPTED else _cause_of_death(code)
+        return None if code in (INTERRUPTED, -signal.SIGTERM) else _cause_of_death(code)
 
     def kill(self) -> None:
         with suppress(ProcessLookupError):
             os.killpg(self._process.pid, signal.SIGKILL)
         self._process.wait()
+        shutil.rmtree(self._scratch, ignore_errors=True)
 
 
 def _cause_of_death(code: int) -> str:
@@ -99,7 +118,7 @@ class Pool:
     def run(self, job: Job, folder: Path, tell: Tell, should_stop: Callable[[], bool]) -> str | None:
         """As `Worker.run`."""
         try:
-            chosen = self._borrow()
+            chosen = self._borrow(job)
         except OSError as error:
             return f"no worker process could be started: {error}"
         reusable = False
@@ -115,10 +134,10 @@ class Pool:
                 if reusable:
                     self._idle[chosen] = time.monotonic()
 
-    def _borrow(self) -> Worker:
+    def _borrow(self, job: Job) -> Worker:
         with self._lock:
             chosen = self._idle.popitem()[0] if self._idle else Worker()
-            if not chosen.usable:
+            if not (chosen.usable and chosen.suits(job)):
                 chosen.kill()
                 chosen = Worker()
             self._busy.add(chosen)

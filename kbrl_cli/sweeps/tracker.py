@@ -36,7 +36,7 @@ class Tracker:
         with self._lock:
             if kind == "notice":
                 self._say_once(value, value)
-            elif name not in self._ended:
+            elif kind == "progress" and name not in self._ended:
                 self._running[name] = value
                 self._publish()
 

@@ -1,13 +1,15 @@
 """The process that makes one run after another, so that imports and kernels are paid for once.
 
-It speaks JSON with its owner, a `pool.Worker`, over the connection whose descriptor is its argument.
-It hears a job or `"stop"`, and says `[kind, value]`: `progress`, `notice`, and at last `ended`.
+It speaks JSON with its owner, a `pool.Worker`, over a connection. It hears a job or `"stop"`, and says
+`[kind, value]`: `began`, `progress`, `notice`, and at last `ended`. Its arguments are that connection's
+descriptor and its own temporary folder.
 """
 
 import faulthandler
 import json
 import logging
 import os
+import shutil
 import signal
 import sys
 import threading
@@ -15,6 +17,7 @@ import time
 import traceback
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import asdict
 from functools import partial
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -26,11 +29,11 @@ from kbrl_cli.errors import RunError, UserError
 from kbrl_cli.runs.interrupts import INTERRUPTED, stop_on_signals
 
 if TYPE_CHECKING:
-    from kbrl_cli.runs.run import Progress
+    from kbrl_cli.runs.progress import Progress
 
 Tell = Callable[[str, Any], None]
 
-TRACEBACK = "error.txt"
+TRACEBACK, RULE_SCORES = "error.txt", "scores.json"
 _SECONDS_BETWEEN_REPORTS = 0.5
 
 
@@ -44,10 +47,16 @@ def receive(connection: Connection) -> Any:
     return json.loads(connection.recv_bytes())
 
 
+class _Pause(KeyboardInterrupt):
+    """Makes a run leave a checkpoint, as Ctrl-C does, but ends no process."""
+
+
 def _run(job: dict[str, Any], tell: Tell) -> None:
-    from kbrl_cli.runs.folder import claim, write_text
+    from kbrl_cli.runs.evaluation import evaluate_rules
+    from kbrl_cli.runs.folder import claim, write_json, write_text
     from kbrl_cli.runs.run import execute
     from kbrl_cli.runs.settings import RunSettings
+    from kbrl_cli.sweeps.user_code import refuse_other_code
 
     due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
@@ -56,12 +65,25 @@ def _run(job: dict[str, Any], tell: Tell) -> None:
         if time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
             tell("progress", now.step / now.total)
+        if job["pause_after"] is not None and now.step > job["pause_after"]:
+            raise _Pause
 
     settings, folder = RunSettings.model_validate(job["settings"]), Path(job["folder"])
-    with claim(folder, settings, job["command"]):
+    logging.getLogger("kbrl").setLevel(logging.INFO if job["kind"] == "run" else logging.WARNING)
+    refuse_other_code(settings)
+    with claim(folder, settings, job["command"]) as settings:
         (folder / TRACEBACK).unlink(missing_ok=True)
+        tell("began", None)
         try:
-            execute(settings, folder, report)
+            if job["kind"] == "rules":
+                scores = evaluate_rules(settings, settings.final_episodes, settings.seed)
+                write_json(folder / RULE_SCORES, asdict(scores))
+            elif job["kind"] == "trial":
+                execute(settings, folder, report, keep=0)
+            else:
+                execute(settings, folder, report)
+        except _Pause:
+            pass
         except Exception:
             with suppress(OSError):
                 write_text(folder / TRACEBACK, traceback.format_exc())
@@ -78,7 +100,7 @@ def _error_of(job: dict[str, Any], tell: Tell) -> str:
     return ""
 
 
-def _listen(connection: Connection, jobs: "SimpleQueue[dict[str, Any]]") -> None:
+def _listen(connection: Connection, jobs: "SimpleQueue[dict[str, Any]]", scratch: str) -> None:
     with suppress(EOFError, OSError):
         while True:
             message = receive(connection)
@@ -87,6 +109,7 @@ def _listen(connection: Connection, jobs: "SimpleQueue[dict[str, Any]]") -> None
             else:
                 jobs.put(message)
     # The owner died. End at once, with any compiler we started: its successor may want our run's lock.
+    shutil.rmtree(scratch, ignore_errors=True)
     os.killpg(os.getpid(), signal.SIGKILL)
 
 
@@ -104,19 +127,19 @@ def _tell(connection: Connection, kind: str, value: Any) -> None:
 
 
 def main() -> None:
-    connection = Connection(int(sys.argv[1]))
+    connection, scratch = Connection(int(sys.argv[1])), sys.argv[2]
     os.set_inheritable(connection.fileno(), False)
     tell = partial(_tell, connection)
     faulthandler.enable()
     stop_on_signals()
-    logging.getLogger("kbrl").setLevel(logging.INFO)
     logging.getLogger("kbrl").addHandler(_Forward(tell))
 
     jobs: SimpleQueue[dict[str, Any]] = SimpleQueue()
     with suppress(KeyboardInterrupt):
-        threading.Thread(target=_listen, args=(connection, jobs), daemon=True).start()
+        threading.Thread(target=_listen, args=(connection, jobs, scratch), daemon=True).start()
         while True:
             tell("ended", _error_of(jobs.get(), tell))
+    shutil.rmtree(scratch, ignore_errors=True)  # The same signal may have ended the owner.
     # Not sys.exit, which would wait for any thread that a user's environment has left running.
     os._exit(INTERRUPTED)
 

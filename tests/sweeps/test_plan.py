@@ -5,8 +5,8 @@ import pytest
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.sweeps import local
-from kbrl_cli.sweeps.driver import default_folder
 from kbrl_cli.sweeps.experiment import parse_experiment, parse_seeds, read_experiment
+from kbrl_cli.sweeps.manifest import default_folder
 from kbrl_cli.sweeps.plan import plan, runs_of
 
 TABLE = """\
@@ -74,6 +74,41 @@ def test_one_baseline_serves_every_method_and_schedule_and_watches_the_rules():
 def test_a_baseline_of_two_rule_files_watches_neither():
     arms = arms_of(env="cartpole-v2", rules=["none", "cartpole-v2-cloud.bc", "cartpole-v2-precise.bc"])
     assert [arm.settings.rules_text is None for arm in arms] == [True, False, False]
+
+
+def test_one_baseline_serves_every_value_of_a_constant_and_watches_those_that_are_set(written):
+    file = written(
+        'env = "cartpole"\nrules = ["none", "my rules.bc"]\nset = {far = 2}\nvary.rules.tol = [0, 0.01]'
+    )
+    file.with_name("my rules.bc").write_text(
+        "let tol := 0.1.\nlet far := 1.\nmove(left) if pole_angle < tol & cart_position < far."
+    )
+    arms = plan(read_experiment(file))
+    assert [(arm.variant, arm.settings.constants) for arm in arms] == [
+        ("", {"far": 2}),
+        ("rules.tol=0", {"far": 2, "tol": 0}),
+        ("rules.tol=0.01", {"far": 2, "tol": 0.01}),
+    ]
+    with pytest.raises(UserError, match="did you mean `tol`"):
+        plan(read_experiment(file), parse_experiment({"vary": {"rules.toll": [1]}}))
+
+
+def test_a_preset_is_looked_for_beside_the_experiment(written):
+    file = written('env = "cartpole"\nvary.preset = ["sb3", "mine.toml"]')
+    file.with_name("mine.toml").write_text("[dqn]\nlearning_rate = 0.5")
+    rates = [arm.settings.hyperparams["learning_rate"] for arm in plan(read_experiment(file))]
+    assert rates == [1e-4, 0.5]
+
+
+def test_a_varied_argument_goes_to_the_wrapper_that_states_it_or_is_named():
+    stack, delay = "gymnasium.wrappers:FrameStackObservation", "gymnasium.wrappers:DelayObservation"
+    wrappers = {"env": "CartPole-v1", "env_wrapper": [f"{stack}(stack_size=9)", delay]}
+    (arm,) = arms_of(
+        **wrappers, vary={"env_wrapper.stack_size": [2], "env_wrapper.DelayObservation.delay": [1]}
+    )
+    assert arm.settings.env_wrapper == [f"{stack}(stack_size=2)", f"{delay}(delay=1)"]
+    with pytest.raises(UserError, match=r"write env_wrapper\.CLASS\.delay"):
+        arms_of(**wrappers, vary={"env_wrapper.delay": [1]})
 
 
 def test_arms_are_crossed_with_the_grid(written):
@@ -183,6 +218,15 @@ def test_jobs_that_do_not_fit_together_are_refused_if_chosen_and_else_reduced(mo
         local.ThisMachine(4).fit(needs)
     local.ThisMachine().fit(needs)
     assert "running 2 at a time" in caplog.text
+
+
+def test_a_containers_memory_limit_counts(monkeypatch, tmp_path):
+    monkeypatch.setattr(local, "_CONTAINER_LIMIT", tmp_path / "memory.max")
+    (tmp_path / "memory.max").write_text("max\n")
+    local.ThisMachine(1).fit([2**21])
+    (tmp_path / "memory.max").write_text(f"{2**20}\n")
+    with pytest.raises(UserError, match="one run needs"):
+        local.ThisMachine(1).fit([2**21])
 
 
 def test_the_manuals_experiment_has_the_runs_that_it_says(written):
