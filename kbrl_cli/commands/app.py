@@ -10,6 +10,7 @@ import typer
 from typer.core import TyperCommand
 
 from kbrl_cli.commands import options, output
+from kbrl_cli.envs.imports import describe
 from kbrl_cli.errors import RunError, UserError
 from kbrl_cli.runs.interrupts import INTERRUPTED, stop_on_signals
 
@@ -17,6 +18,7 @@ from kbrl_cli.runs.interrupts import INTERRUPTED, stop_on_signals
 COMMANDS: list[str] = [
     "train",
     "sweep",
+    "tune",
     "report",
     "reproduce",
     "eval",
@@ -42,6 +44,9 @@ class _Command(TyperCommand):
         except (UserError, RunError, OSError) as error:
             output.print_error(error)
             raise typer.Exit(2 if isinstance(error, UserError) else 1) from None
+        except SystemExit as error:  # Commands never call sys.exit, so a user's code did, with no result.
+            output.print_error(RunError(f"your code ended the program: {describe(error)}"))
+            raise typer.Exit(1) from None
         except KeyboardInterrupt as interrupt:
             output.note("\n".join(["interrupted", *getattr(interrupt, "__notes__", [])]))
             raise typer.Exit(INTERRUPTED) from None

@@ -1,0 +1,1 @@
+"""Searching for the settings of a learner, and the constants of its rules, with Optuna."""
