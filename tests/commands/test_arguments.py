@@ -13,7 +13,7 @@ from kbrl_cli.algos.hyperparams import ALGOS
 from kbrl_cli.commands.options import repeat_list_flags
 from kbrl_cli.commands.progress import TimeLeft
 from kbrl_cli.errors import UserError
-from kbrl_cli.runs.settings import METHODS
+from kbrl_cli.injection.methods import METHODS
 
 
 @pytest.mark.parametrize(
@@ -126,7 +126,7 @@ def test_help_imports_nothing_heavy():
 
 def test_list_names_every_learner_and_method(kbrl):
     listed = json.loads(kbrl("list --json").stdout)
-    assert (tuple(listed["learners"]), tuple(listed["methods"])) == (ALGOS, METHODS)
+    assert (tuple(listed["learners"]), tuple(listed["methods"])) == (tuple(ALGOS), tuple(METHODS))
     assert "pong.bc" in kbrl("list").stdout
 
 
