@@ -130,7 +130,7 @@ LATE_DEAD_END = "-go(A) if closed(0) & good(0) & prev(obs[0]) == 0 & prev(obs[1]
 def test_a_dead_end_stops_the_run_and_keeps_its_checkpoint(run, doors, tmp_path, algo):
     out = tmp_path / "run"
     for _ in range(2):  # resuming must not slip past it
-        with pytest.raises(RunError, match="a dead end: every legal move .* is forbidden, by line 5"):
+        with pytest.raises(RunError, match=r"a dead end: every legal move .* is forbidden, by line 5"):
             run(algo, out=out, steps=5000, eval_freq=5000, **doors(LATE_DEAD_END))
         assert (out / "checkpoint.npz").exists() and not (out / "summary.json").exists()
         assert len(load_results(str(out))) > 0
