@@ -57,6 +57,8 @@ def _nearest(arm: ArmResults, baselines: list[ArmResults], asked: bool, planned:
     """The baseline, or why there is none."""
     fitting, obstacles = defaultdict(list), []
     for baseline in baselines:
+        if not asked and baseline.key.subject.algo != arm.key.subject.algo:
+            continue
         names = differing(arm.settings, baseline.settings)
         others = names - set(OF_THE_RULES)
         barred = {*OF_THE_TASK, CODE}

@@ -11,7 +11,7 @@ from kbrl_cli.reports.results import Result
 # Returns and steps mean something else where one of these differs.
 OF_THE_TASK = ("env", "env_kwargs", "gym_packages", "max_episode_steps", "eval_max_steps", "final_max_steps")
 # Arms that differ in these are compared only when the user names the baseline.
-OF_THE_PROTOCOL = ("algo", "obs", "env_wrapper", "goal", "stop_at_goal")
+OF_THE_PROTOCOL = ("obs", "env_wrapper", "goal", "stop_at_goal")
 # A baseline is meant to differ in these.
 OF_THE_RULES = (
     *("rules", "method", "without", "rules_text", "constants", "advisor", "allowed"),
