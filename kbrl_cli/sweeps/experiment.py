@@ -85,7 +85,7 @@ def _full_names(vary: object) -> object:
 
 def _dotted(table: dict[str, Any], prefix: str = "") -> dict[str, Any]:
     """TOML reads `rules.tol = [0, 1]` as a table within a table."""
-    flat = {}
+    flat: dict[str, Any] = {}
     for name, value in table.items():
         flat |= _dotted(value, f"{prefix}{name}.") if isinstance(value, dict) else {prefix + name: value}
     return flat

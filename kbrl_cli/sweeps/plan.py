@@ -220,7 +220,7 @@ def _watching(arms: list[Arm]) -> list[Arm]:
 
 def _blind(arms: list[Arm]) -> list[Arm]:
     """Baselines with no rules at all, which therefore spend no time on them."""
-    blank = {"rules": "none", "rules_text": None, "constants": {}}
+    blank: dict[str, Any] = {"rules": "none", "rules_text": None, "constants": {}}
     return [
         replace(arm, settings=arm.settings.model_copy(update=blank)) if not arm.settings.enforced else arm
         for arm in arms

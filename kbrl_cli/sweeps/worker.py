@@ -69,7 +69,9 @@ def _run(job: dict[str, Any], tell: Tell) -> None:
             raise _Pause
 
     settings, folder = RunSettings.model_validate(job["settings"]), Path(job["folder"])
-    logging.getLogger("kbrl").setLevel(logging.INFO if job["kind"] == "run" else logging.WARNING)
+    # A trial gives its warnings as it begins. That it was paused and resumed is no news to the user.
+    quiet = logging.ERROR if folder.exists() else logging.WARNING
+    logging.getLogger("kbrl").setLevel(logging.INFO if job["kind"] == "run" else quiet)
     refuse_other_code(settings)
     with claim(folder, settings, job["command"]) as settings:
         (folder / TRACEBACK).unlink(missing_ok=True)

@@ -35,8 +35,8 @@ class Choices:
     def extremes(self) -> list[Any]:
         return self.values
 
-    def value(self, drawn: int) -> Any:
-        return self.values[drawn]
+    def value(self, drawn: float) -> Any:
+        return self.values[int(drawn)]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """How a tuning's runs become jobs of a sweep's machines, and their folders become scores."""
 
 import sys
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Generator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -37,10 +37,10 @@ class Runner:
             thinned["eval_freq"] = max(settings.steps // _EVALUATIONS, 1)
         changes = {name: value for name, value in thinned.items() if name not in self.fixed}
         changed = settings.model_copy(update=changes | {"seed": seed, "goal": None, "stop_at_goal": False})
-        kind = "rules" if self.rules_alone else "trial"
-        return Job(name, changed.model_dump(mode="json"), sys.argv, kind, pause_after)
+        plain = changed.model_dump(mode="json")
+        return Job(name, plain, sys.argv, "rules" if self.rules_alone else "trial", pause_after)
 
-    def endings(self, jobs: Sequence[Job]) -> Iterator[tuple[str, str]]:
+    def endings(self, jobs: Sequence[Job]) -> Generator[tuple[str, str], None, None]:
         """As `Machines.run`."""
         with closing(self.where.run(jobs, self.folder, self._tracker.hear)) as endings:
             for name, error in endings:

@@ -102,6 +102,7 @@ class _Tuner:
                 jobs.append(self._job(search, trial, TRIAL_SEEDS + trial.number, self._pause(search, trial)))
                 running[jobs[-1].name] = search, trial, time.monotonic()
             self._save()
+            self._show_search()
 
         fill_slots()
         with closing(self._runner.endings(jobs)) as endings:
@@ -170,7 +171,6 @@ class _Tuner:
                 trial.status = "pruned"
                 self._save()
                 (folder / CHECKPOINT).unlink(missing_ok=True)
-        self._show_search()
 
     def _failure(self, what: str) -> RunError:
         self._save()
