@@ -20,9 +20,7 @@ def report(
     ] = None,
     metric: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME[:higher]", help="Give verdicts on a figure or count, like violations."
-        ),
+        typer.Option(metavar="NAME[:higher]", help="Give verdicts on a figure or count, like violations."),
     ] = None,
     as_json: Json = False,
 ) -> None:

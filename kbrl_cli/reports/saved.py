@@ -57,7 +57,7 @@ def no_rows(columns: Mapping[str, type]) -> Columns:
 
 
 def read_columns(path: Path, columns: Mapping[str, type]) -> Columns:
-    """These columns, each as `str`, `float` or `int`. All numbers come as floats, and an empty cell as NaN."""
+    """These columns, each as `str`, `float` or `int`. Numbers come as floats, and an empty cell as NaN."""
     sheet, table = read_sheet(path, columns), {}
     with reading(path):
         for name, kind in columns.items():

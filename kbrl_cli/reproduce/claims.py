@@ -32,7 +32,7 @@ class Claim(BaseModel):
     low: float | dict[str, float] = -math.inf
     high: float = math.inf
 
-    def judge(self, group: str, runs: pd.DataFrame, on_objects: bool, limits: Limits) -> dict[str, Any]:
+    def assess(self, group: str, runs: pd.DataFrame, on_objects: bool, limits: Limits) -> dict[str, Any]:
         """A row of claims.csv, from one group's runs."""
         arms = [self.arm, *filter(None, [self.against])]
         samples = [runs.loc[runs["arm"] == arm, self.figure].dropna().to_numpy(float) for arm in arms]

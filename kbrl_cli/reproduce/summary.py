@@ -138,7 +138,7 @@ def _claims(study: Study, runs: pd.DataFrame, provisional: bool) -> Rows:
     claims = []
     for group, own in runs.groupby("group", sort=False):
         for claim in study.spec.claims:
-            row = claim.judge(str(group), own, study.on_objects, study.limits(claim.figure))
+            row = claim.assess(str(group), own, study.on_objects, study.limits(claim.figure))
             estimate = Estimate(row["value"], row["low"], row["high"])
             row["ours"] = estimate_text(estimate, study.spec.digits) if row["seeds"] else MISSING
             row["verdict"] += " (provisional)" * provisional

@@ -138,12 +138,12 @@ def test_the_results_page_is_what_the_committed_files_give(page):
 @pytest.mark.parametrize("study", studies(), ids=lambda study: study.name)
 def test_the_published_claims_follow_from_the_published_runs(page, study):
     folder = page.RESULTS / study.name
-    judged = [
-        claim.judge(group, runs, study.on_objects, study.limits(claim.figure))
+    assessed = [
+        claim.assess(group, runs, study.on_objects, study.limits(claim.figure))
         for group, runs in pd.read_csv(folder / "runs.csv").groupby("group", sort=False)
         for claim in study.spec.claims
     ]
-    for row, published in zip(judged, read_summary(folder).claims, strict=True):
+    for row, published in zip(assessed, read_summary(folder).claims, strict=True):
         assert row["verdict"] == published["verdict"]
         assert row["low"] == pytest.approx(float(published["low"]), abs=0.01)
 
