@@ -8,7 +8,7 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
-from kbrl_cli.sweeps import driver
+from kbrl_cli.sweeps import driver, worker
 from kbrl_cli.sweeps.experiment import parse_experiment
 from kbrl_cli.sweeps.plan import plan
 
@@ -95,6 +95,14 @@ def test_a_finished_sweep_goes_on_with_more_steps_in_all_its_seeds(kbrl):
     both = kbrl(f"{command} --seeds 0 --vary steps:100,200 --dry-run")["runs"]
     assert [(run["steps"], run["status"]) for run in both] == [(100, "pending"), (200, "done")]
     assert both[0]["folder"] != both[1]["folder"]
+
+
+def test_a_run_that_failed_to_go_on_is_not_reported_beside_longer_ones(kbrl, monkeypatch):
+    command = f"sweep --env cartpole {SHORT} --seeds 0 --out sweep"
+    kbrl(f"{command} -n 100")
+    monkeypatch.setattr(worker, "_error_of", lambda job, tell: "the simulator broke")
+    kbrl(f"{command} -n 200", status=1)
+    assert results("sweep")[["status", "error"]].to_numpy().tolist() == [["failed", "the simulator broke"]]
 
 
 def test_edited_python_makes_another_sweep(kbrl):

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 from kbrl_cli.algos.hyperparams import ALGOS
+from kbrl_cli.errors import RunError
 from kbrl_cli.runs.settings import resolve
 from kbrl_cli.runs.updates import refuse_no_update
 from kbrl_cli.sweeps.experiment import parse_experiment
@@ -118,7 +119,7 @@ def test_arms_get_equal_trials_and_only_their_winners_are_reported_on_unseen_see
     ]
     assert tuned["best"] == tuned["tuned"][1]["best"]
     assert list(pd.read_csv(Path(tuned["sweep"], "results.csv")).seed) == [3, 3]
-    assert "verdict" in tuned["arms"][1]
+    assert tuned["arms"][1]["verdict"] == "cannot tell"
 
     trials = pd.read_csv("tuning/trials.csv")
     assert set(trials.status) == {"done", "pruned"}
@@ -186,6 +187,19 @@ def test_the_minutes_cover_the_last_runs_too_and_are_not_spent_twice(tmp_path, m
     assert machines.seconds == spent
 
 
+def test_trials_that_fail_end_the_search_and_are_tried_again(tmp_path):
+    class Broken(Lottery):
+        def run(self, jobs, folder, hear):
+            for job in jobs:
+                yield job.name, "the disk is full"
+
+    with pytest.raises(RunError, match="5 trials in a row failed"):
+        tune_constant(tmp_path, Broken(None), "0..1", trials=8)
+    assert list(pd.read_csv(tmp_path / "tuning/trials.csv").error) == ["the disk is full"] * 5
+    winner = tune_constant(tmp_path, Lottery(lambda damping, seed: damping), "0..1", trials=8)
+    assert [trial.status for trial in winner.search.trials] == ["done"] * 8
+
+
 def test_a_trial_evaluates_less_than_a_run_unless_told_how_often(tmp_path):
     settings = resolve(env="CartPole-v1", steps=120_000)
     thinned = Runner(None, tmp_path, False, ()).job("a", settings, 0).settings
@@ -242,6 +256,7 @@ def test_a_tuning_killed_at_random_loses_no_finished_trial(kbrl, harness):
         ("--mode rules", "give one with --rules"),
         ("--mode rules --rules cartpole.bc", "there is nothing to tune"),
         ("--mode rules --rules shield.bc", "a search for return could loosen"),
+        ("--algo ppo -n 10", "rollout"),
         ("--minutes 0", "should be a positive number"),
         ("--seeds 1000000000", "are the search's own"),
     ],

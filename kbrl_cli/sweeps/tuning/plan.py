@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from kbrl_cli.errors import UserError, unknown
-from kbrl_cli.runs.probe import refuse_drifting_observations
+from kbrl_cli.runs.run import refuse_futile
 from kbrl_cli.sweeps.experiment import RULE_CONSTANT
 from kbrl_cli.sweeps.plan import Arm
 from kbrl_cli.sweeps.tuning.ranges import parse_range
@@ -40,7 +40,7 @@ def plan_searches(
             for value in own.extremes:
                 with_values(arm.settings, {name: value})
         if not rules_alone:
-            refuse_drifting_observations(arm.settings)
+            refuse_futile(with_values(arm.settings, {name: r.value(r.centre) for name, r in ranges.items()}))
         searches.append(Search(arm, ranges, {name: values[name] for name in ranges}))
     if not any(search.ranges for search in searches):
         raise UserError("there is nothing to tune: write a number in the rules as `let NAME := NUMBER.`")

@@ -8,6 +8,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from kbrl_cli.csv_text import write_rows
+from kbrl_cli.literals import to_json
 from kbrl_cli.reading import reading
 from kbrl_cli.runs.folder import other_settings, read_versioned, write_json
 from kbrl_cli.runs.matching import differences
@@ -72,7 +73,7 @@ def _subject(searches: list[Search], rules_alone: bool) -> dict[str, Any]:
     """All that decides what a trial's draws and score mean."""
     arms = {
         f"arm {place}": identity(search.arm.settings)
-        | {f"the range of {name}": asdict(own) for name, own in search.ranges.items()}
+        | {f"the range of {name}": to_json(asdict(own)) for name, own in search.ranges.items()}
         for place, search in enumerate(searches, 1)
     }
     return {"mode": "rules" if rules_alone else "agent", **arms}
