@@ -63,7 +63,7 @@ def tune(
     try:
         from kbrl_cli.sweeps.tuning import tuner
     except ModuleNotFoundError as error:
-        raise UserError(f"tune needs its extra: pip install 'kbrl[tune]' ({error})") from None
+        raise UserError(f"tune needs its extra: pip install '.[tune]' ({error})") from None
     from kbrl_cli.sweeps.driver import machines
     from kbrl_cli.sweeps.plan import plan
     from kbrl_cli.sweeps.tuning.plan import plan_searches

@@ -271,4 +271,4 @@ def test_without_optuna_the_install_command_is_named(kbrl, monkeypatch):
     for name in [name for name in sys.modules if name.startswith("kbrl_cli.sweeps.tuning")]:
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "optuna", None)
-    assert "pip install 'kbrl[tune]'" in kbrl("tune --env cartpole", status=2)
+    assert "pip install '.[tune]'" in kbrl("tune --env cartpole", status=2)
