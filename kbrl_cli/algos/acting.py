@@ -12,7 +12,7 @@ from stable_baselines3.common.torch_layers import FlattenExtractor
 from torch import Tensor, nn
 
 from kbrl_cli.algos.compile.identity import is_plain
-from kbrl_cli.algos.networks import DuelingHead, ScaledInputs
+from kbrl_cli.algos.networks import DuelingHead, NormReLU, ScaledInputs
 
 Forward = Callable[[np.ndarray], np.ndarray]
 _ZERO = np.zeros((), np.float32)
@@ -28,7 +28,7 @@ def forward_of(
     """
     flat = [part for layer in layers for part in (layer if isinstance(layer, nn.Sequential) else [layer])]
     device = next(parameter for layer in flat for parameter in layer.parameters()).device
-    known = (FlattenExtractor, ScaledInputs, nn.Linear, DuelingHead, nn.ReLU, nn.Tanh)
+    known = (FlattenExtractor, ScaledInputs, nn.Linear, DuelingHead, nn.ReLU, NormReLU, nn.Tanh)
     if device.type != "cpu" or not is_plain(network) or not all(isinstance(layer, known) for layer in flat):
 
         @torch.no_grad()
@@ -59,4 +59,12 @@ def _in_numpy(layer: nn.Module) -> Forward:
         streams, actions = _in_numpy(layer.streams), layer.streams.out_features - 1
         mixing = np.vstack([np.eye(actions) - 1 / actions, np.ones(actions)]).astype(np.float32)
         return lambda values: streams(values).dot(mixing)
+    if isinstance(layer, NormReLU):
+        return _norm_relu
     return np.tanh if isinstance(layer, nn.Tanh) else lambda values: np.maximum(values, _ZERO)
+
+
+def _norm_relu(values: np.ndarray) -> np.ndarray:
+    # One observation's norm is a Python number, which spares three calls into NumPy.
+    squares = float(np.vdot(values, values)) if len(values) == 1 else np.vecdot(values, values)[:, None]
+    return np.maximum(values, _ZERO) * (squares / values.shape[1] + NormReLU.EPSILON) ** -0.5

@@ -4,13 +4,15 @@ from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.torch_layers import NatureCNN
 from stable_baselines3.common.utils import LinearSchedule
-from torch import nn
+from torch import nn, optim
 
 from kbrl_cli.algos.convolution import SmallCNN
 from kbrl_cli.algos.hyperparams import FALLING
 from kbrl_cli.algos.interface import Algorithm
+from kbrl_cli.algos.networks import NormReLU
 from kbrl_cli.algos.off_policy import DQN, QRDQN, DiscreteSAC, DoubleDQN, DuelingDQN
 from kbrl_cli.algos.on_policy import A2C, PPO
 from kbrl_cli.algos.vec_env import LearnerEnv
@@ -25,6 +27,8 @@ LEARNERS: dict[str, type[Algorithm]] = {
     "discrete-sac": DiscreteSAC,
 }
 
+_OPTIMISERS = {kind.__name__: kind for kind in (optim.Adam, optim.RMSprop, RMSpropTFLike)}
+
 
 def build_learner(algo: str, hyperparams: dict[str, Any], envs: Sequence[gym.Env], **rest: Any) -> Algorithm:
     """`hyperparams` are as `hyperparams.combine` gives them; `rest` goes to the constructor."""
@@ -32,10 +36,19 @@ def build_learner(algo: str, hyperparams: dict[str, Any], envs: Sequence[gym.Env
     del options["n_envs"]
     policy = {
         "net_arch": options.pop("net_arch"),
-        "activation_fn": {"relu": nn.ReLU, "tanh": nn.Tanh}[options.pop("activation_fn")],
+        "activation_fn": {"relu": nn.ReLU, "norm_relu": NormReLU, "tanh": nn.Tanh}[
+            options.pop("activation_fn")
+        ],
     }
     if "n_quantiles" in options:
         policy["n_quantiles"] = options.pop("n_quantiles")
+    optimizer, epsilon = options.pop("optimizer_class"), options.pop("optimizer_eps")
+    if optimizer or epsilon:
+        # Naming a class keeps SB3 from choosing it, and from giving it an ε of its own.
+        usual = "RMSprop" if options.get("use_rms_prop") else "Adam"
+        policy["optimizer_class"] = _OPTIMISERS[optimizer or usual]
+    if epsilon:
+        policy["optimizer_kwargs"] = {"eps": epsilon}
     env = LearnerEnv(envs)
     images, cnn = len(env.observation_space.shape or ()) == 3, options.pop("cnn")
     if images:

@@ -35,10 +35,15 @@ class _Common(_Strict):
     gamma: Share = 0.99
     learning_rate: Scheduled
     net_arch: list[Annotated[int, Field(ge=1, le=8192)]] = Field(default=[64, 64], max_length=16)
-    activation_fn: Literal["relu", "tanh"] = "relu"
+    activation_fn: Literal["relu", "norm_relu", "tanh"] = "relu"
     cnn: Literal["nature", "small"] = "nature"
-    scale_inputs: bool = False
-    normalize_rewards: bool = False
+    scale_inputs: bool | Literal["standard"] = False
+    normalize_rewards: bool | Literal["return"] = False
+    max_repeat: Count = 1
+    novelty: NonNegative = 0.0
+    novelty_fraction: Positive = 0.5
+    optimizer_class: Literal["Adam", "RMSprop", "RMSpropTFLike"] | None = None
+    optimizer_eps: Positive | None = None
     clip_rewards: bool = False
     reward_scale: Positive = 1.0
 
@@ -61,6 +66,8 @@ class _EpsilonGreedy(_OffPolicy):
     exploration_fraction: Annotated[float, Field(gt=0)] = 0.1
     exploration_steps: Count | None = None
     exploration_clock: Literal["all", "exploring"] = "all"
+    cut_returns: bool = False
+    action_gap: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
 
 class _Dqn(_EpsilonGreedy):
@@ -86,7 +93,7 @@ class _Sac(_OffPolicy):
 
 
 class _OnPolicy(_Common):
-    activation_fn: Literal["relu", "tanh"] = "tanh"
+    activation_fn: Literal["relu", "norm_relu", "tanh"] = "tanh"
     ent_coef: NonNegative = 0.0
     vf_coef: NonNegative = 0.5
     max_grad_norm: Positive = 0.5
@@ -122,6 +129,15 @@ _MODELS: dict[str, type[_Common]] = {
     "ppo": _Ppo,
     "discrete-sac": _Sac,
 }
+_ADDED = (
+    "max_repeat",
+    "novelty",
+    "novelty_fraction",
+    "optimizer_class",
+    "optimizer_eps",
+    "cut_returns",
+    "action_gap",
+)
 ALGOS = tuple(_MODELS)
 EPSILON_GREEDY = tuple(name for name, model in _MODELS.items() if issubclass(model, _EpsilonGreedy))
 ON_POLICY = tuple(name for name, model in _MODELS.items() if issubclass(model, _OnPolicy))
@@ -138,6 +154,12 @@ def combine(algo: str, preset: dict[str, Any], given: dict[str, Any]) -> dict[st
     given = nested | given
     if activation := given.get("activation_fn"):  # SB3 takes a class, and RL Zoo writes nn.ReLU
         given["activation_fn"] = getattr(activation, "__name__", str(activation)).removeprefix("nn.").lower()
+    if optimizer := given.get("optimizer_class"):
+        given["optimizer_class"] = getattr(optimizer, "__name__", str(optimizer)).rpartition(".")[2]
+    if options := given.pop("optimizer_kwargs", None):
+        if not isinstance(options, dict) or options.keys() != {"eps"}:
+            raise UserError(f"setting `optimizer_kwargs` takes only `eps`, not {options!r}")
+        given["optimizer_eps"] = options["eps"]
     if isinstance(towers := given.get("net_arch"), dict) and towers.keys() == {"pi", "vf"}:
         if towers["pi"] != towers["vf"]:
             raise UserError("setting `net_arch` is for actor and critic alike: `pi` must equal `vf`")
@@ -153,6 +175,16 @@ def combine(algo: str, preset: dict[str, Any], given: dict[str, Any]) -> dict[st
         return model(**(preset | given)).model_dump()
     except ValidationError as error:
         raise invalid_setting(error) from None
+
+
+def without_unused(algo: str, hyperparams: dict[str, Any]) -> dict[str, Any]:
+    """Less the settings that came after the first release and are at their defaults."""
+    fields = _MODELS[algo].model_fields
+    return {
+        name: value
+        for name, value in hyperparams.items()
+        if name not in _ADDED or value != fields[name].default
+    }
 
 
 def invalid_setting(error: ValidationError) -> UserError:

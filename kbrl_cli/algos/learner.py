@@ -14,12 +14,14 @@ from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import Forward
+from kbrl_cli.algos.exploration import HeldNoise, Novelty
 from kbrl_cli.algos.networks import ScaledInputs
 from kbrl_cli.algos.optimiser import Optimiser
-from kbrl_cli.algos.scaling import InputRange
+from kbrl_cli.algos.scaling import InputMoments, InputRange, ReturnMoments
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.vec_stepper import VecStepper
 from kbrl_cli.injection.guide import Guide
+from kbrl_cli.injection.steering import softmax_sample
 from kbrl_cli.injection.task import EpisodeResult, Task
 from kbrl_cli.seeding import Stream, derive
 
@@ -37,6 +39,9 @@ class Learner(BaseAlgorithm):
         "input_range",
         "generator",
         "largest_reward",
+        "return_moments",
+        "held_noise",
+        "visits",
         "ep_info_buffer",
         "_episode_num",
         "_started",
@@ -46,6 +51,7 @@ class Learner(BaseAlgorithm):
     epsilon_greedy: ClassVar[bool] = False
     optimiser: Optimiser
     sees_images: bool
+    gamma: float
     scores: Forward
     """For a batch of observations, one number an action; the greedy choice is the largest."""
 
@@ -53,13 +59,17 @@ class Learner(BaseAlgorithm):
         self,
         *args: Any,
         compile: bool = True,
-        scale_inputs: bool = False,
+        scale_inputs: bool | str = False,
+        max_repeat: int = 1,
+        novelty: float = 0.0,
+        novelty_fraction: float = 0.5,
         clip_rewards: bool = False,
-        normalize_rewards: bool = False,
+        normalize_rewards: bool | str = False,
         reward_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        self.compile, self.scale_inputs = compile, scale_inputs
+        self.compile, self.scale_inputs, self.max_repeat = compile, scale_inputs, max_repeat
+        self.novelty, self.novelty_fraction = novelty, novelty_fraction
         self.clip_rewards, self.normalize_rewards = clip_rewards, normalize_rewards
         self.reward_scale, self.largest_reward = reward_scale, 0.0
         self.on_episode: Callable[[EpisodeResult], None] = self.note_episode
@@ -78,7 +88,13 @@ class Learner(BaseAlgorithm):
         self._built_schedule = self.lr_schedule
         self._scalers = [module for module in self.policy.modules() if isinstance(module, ScaledInputs)]
         assert isinstance(self.observation_space, gym.spaces.Box)
-        self.input_range = InputRange(self.observation_space) if self._scalers else None
+        measure = InputMoments if self.scale_inputs == "standard" else InputRange
+        self.input_range = measure(self.observation_space) if self._scalers else None
+        self.return_moments = (
+            ReturnMoments(self.n_envs, self.gamma) if self.normalize_rewards == "return" else None
+        )
+        self.held_noise = HeldNoise(self.max_repeat, self.n_envs) if self.max_repeat > 1 else None
+        self.visits: Novelty | None = None
         self.ep_info_buffer = deque(maxlen=self._stats_window_size)
         self._started = 0
         self._preferences: list[list[float]] = []
@@ -147,6 +163,8 @@ class Learner(BaseAlgorithm):
         task.reset(derive(self._root_seed, Stream.TRAINING_EPISODES, self._started))
         self._started += 1
         self.guide.begin_episode(env_index)
+        if self.held_noise:
+            self.held_noise.release(env_index)
         self._begin(env_index, task)
 
     def advance(
@@ -160,6 +178,7 @@ class Learner(BaseAlgorithm):
         `on_step` is given each step's task, action and reward, and whether its episode ended.
         """
         guide, tasks, n_envs, stepper = self.guide, self.tasks, self.n_envs, self.stepper
+        return_moments = self.return_moments
         while self.num_timesteps < until and self._episode_num != last_episode:
             env_index = self.num_timesteps % n_envs
             task = tasks[env_index]
@@ -176,6 +195,8 @@ class Learner(BaseAlgorithm):
             learnt = max(-1.0, min(1.0, reward)) if self.clip_rewards else reward
             if abs(learnt) > self.largest_reward:
                 self.largest_reward = abs(learnt)
+            if return_moments:
+                return_moments.add(env_index, learnt, done)
             final = terminated or (task.is_atari and "cut" in task.info)
             self._store(env_index, task, action, p, learnt, final, done)
             if on_step is not None:
@@ -222,6 +243,14 @@ class Learner(BaseAlgorithm):
         assert self.ep_info_buffer is not None
         self.ep_info_buffer.append({"r": episode.total_reward, "l": episode.length})
 
+    def _sample(self, logits: np.ndarray) -> list[list[float]]:
+        """Preferences whose best is a draw from softmax(logits)."""
+        if not self.held_noise:
+            return softmax_sample(logits, self.generator)
+        noise = softmax_sample(np.zeros_like(logits), self.generator)
+        self.held_noise.hold(noise, [True] * self.n_envs, self.generator)
+        return (logits + noise).tolist()
+
     def _learning_rate(self) -> float:
         if self.lr_schedule is self._built_schedule and isinstance(self.learning_rate, float):
             return self.learning_rate
@@ -231,8 +260,9 @@ class Learner(BaseAlgorithm):
         return 1 - self.num_timesteps / self._total_timesteps
 
     def _reward_factor(self) -> float:
-        normalize = self.normalize_rewards and self.largest_reward
-        return self.reward_scale / self.largest_reward if normalize else self.reward_scale
+        if not (self.normalize_rewards and (largest := self.largest_reward)):
+            return self.reward_scale
+        return self.reward_scale / (self.return_moments.unit(largest) if self.return_moments else largest)
 
     def _set_teaching(self) -> bool:
         """Tell the update how strongly to teach the advice now; say whether at all."""
@@ -246,6 +276,15 @@ class Learner(BaseAlgorithm):
         if self.input_range:  # the inputs' scale lies among the weights, so it must be set again
             self.input_range.settled = False
 
+    def _novelty_weight(self) -> float:
+        return self.novelty * max(
+            0.0, 1 - self.num_timesteps / (self.novelty_fraction * self._total_timesteps)
+        )
+
+    def _scaled(self, observations: np.ndarray) -> np.ndarray:
+        scaler = self._scalers[0]
+        return (observations - scaler.centre.detach().cpu().numpy()) * scaler.factor.detach().cpu().numpy()
+
     def _rescale_inputs(self, observations: np.ndarray) -> None:
         assert self.input_range is not None
         centre, factor = self.input_range.observe(observations, self.num_timesteps)
@@ -256,6 +295,15 @@ class Learner(BaseAlgorithm):
     def _excluded_save_params(self) -> list[str]:
         ours: Sequence[str] = (
             *("optimiser", "scores", "guide", "tasks", "stepper", "on_episode", "generator", "input_range"),
-            *("_scalers", "_preferences", "_exploring", "_planned", "_built_schedule"),
+            *(
+                "_scalers",
+                "_preferences",
+                "_exploring",
+                "_planned",
+                "_built_schedule",
+                "return_moments",
+                "held_noise",
+                "visits",
+            ),
         )
         return [*super()._excluded_save_params(), *ours]

@@ -24,6 +24,15 @@ class ScaledInputs(BaseFeaturesExtractor):
         return (observations.flatten(1) - self.centre.detach()) * self.factor.detach()
 
 
+class NormReLU(nn.Module):
+    """Divides a layer's outputs by their root mean square, with no weights of its own, before the ReLU."""
+
+    EPSILON = 1e-6
+
+    def forward(self, values: Tensor) -> Tensor:
+        return (values * (values.square().mean(-1, keepdim=True) + self.EPSILON).rsqrt()).relu()
+
+
 class DuelingHead(nn.Module):
     """Q = V + A − mean A (Wang et al. 2016), from one layer whose last output is V."""
 

@@ -16,6 +16,7 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import forward_of
+from kbrl_cli.algos.exploration import Novelty
 from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.networks import DuelingPolicy, SoftPolicy
 from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
@@ -27,7 +28,7 @@ from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.losses import loss_of
-from kbrl_cli.injection.steering import epsilon_greedy, softmax_sample
+from kbrl_cli.injection.steering import epsilon_greedy
 from kbrl_cli.injection.task import Task
 
 FEWEST_TAUGHT = 32  # transitions that are enough for the auxiliary loss during warm-up
@@ -106,6 +107,9 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         self.target_weights = flatten(self.policy.get_submodule(f"{self.network_name}_target"))
         self.picks = np.zeros(self.batch_size, np.int64)
         self._setup_scores(network)
+        self._bonuses = np.zeros(self.replay.rows, np.float32)
+        if self.novelty and self._scalers:
+            self.visits = Novelty(self.replay.states.shape[1], self.replay.rows)
 
     def _setup_scores(self, network: Any) -> None:
         self.scores = forward_of(network, [network.features_extractor, network.q_net])
@@ -115,7 +119,11 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         """The loss, from the fields of `ReplayLoss`."""
 
     def _bind(self) -> None:
-        guide, tables, normalised = self.guide, self.replay.tables, self.replay_normaliser is not None
+        guide, tables, normalised = (
+            self.guide,
+            [self._bonuses, *self.replay.tables],
+            self.replay_normaliser is not None,
+        )
         network = self.policy.get_submodule(self.network_name)
         objective = self._objective(network, guide.steering, loss_of(guide.method), normalised)
         self._statistics = np.ones((4, *self.replay.states.shape[1:]), np.float32)
@@ -151,6 +159,14 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         return_limit[:] = normaliser.clip_reward * self.n_steps * reward_factor
         return reward_factor / math.sqrt(normaliser.ret_rms.var + normaliser.epsilon)
 
+    def _observe_states(self, rows: np.ndarray) -> None:
+        states = self.replay.states[rows]
+        self._rescale_inputs(states)
+        if self.visits and self._novelty_weight():
+            self.visits.visit(self._scaled(states), rows)
+            filled = min(self.replay.written, self.replay.rows)
+            self._bonuses[:filled] = self.visits.bonuses(filled)
+
     def _after_round(self) -> None:
         step, optimiser = self.num_timesteps, self.optimiser
         if step < self.updates_from:
@@ -167,12 +183,13 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         if len(self.replay) < (1 if warm else FEWEST_TAUGHT) or not (warm or teaching):
             return
         if self.input_range and not self.input_range.settled and optimiser.steps % RESCALE_EVERY == 0:
-            self._rescale_inputs(self.replay.states[: self.replay.written])
+            self._observe_states(self.replay.rows_since(self.input_range.seen))
         optimiser.rates[Rate.REINFORCE] = warm
         factor = self._reward_factor()
         if self._vec_normalize_env:
             factor = self._take_statistics(self._vec_normalize_env, factor)
         optimiser.rates[Rate.REWARD_SCALE] = factor
+        optimiser.rates[Rate.NOVELTY] = self.novelty and self._novelty_weight()
         optimiser.clip_gradients(self.max_grad_norm)
         optimiser.rates[Rate.TEACH_MARGIN] = MARGIN * (self.largest_reward or 1) * factor
         for _ in range(self._updates):
@@ -187,6 +204,8 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
             "picks",
             "updates_from",
             "_statistics",
+            "_bonuses",
+            "replay_buffer_class",
         ]
 
 
@@ -201,11 +220,21 @@ class EpsilonGreedy(Replaying):
     exploration_fraction: float
 
     def __init__(
-        self, *args: Any, exploration_steps: int | None = None, exploration_clock: str = "all", **kwargs: Any
+        self,
+        *args: Any,
+        exploration_steps: int | None = None,
+        exploration_clock: str = "all",
+        cut_returns: bool = False,
+        action_gap: float = 0.0,
+        **kwargs: Any,
     ) -> None:
         self.exploration_steps, self.exploration_clock = exploration_steps, exploration_clock
-        self.explored = 0
+        self.cut_returns, self.action_gap, self.explored = cut_returns, action_gap, 0
         super().__init__(*args, **kwargs)
+
+    def _bind(self) -> None:
+        super()._bind()
+        self.optimiser.rates[Rate.ACTION_GAP] = self.action_gap
 
     def _prefer(self) -> None:
         span = self.exploration_steps or self.exploration_fraction * self._total_timesteps
@@ -216,7 +245,16 @@ class EpsilonGreedy(Replaying):
         self._preferences, self._exploring = epsilon_greedy(
             rate, self._current_scores, self.n_envs, self.tasks[0].n_actions, self.generator
         )
+        if self.held_noise:
+            self.held_noise.hold(self._preferences, self._exploring, self.generator)
         self.explored += sum(self._exploring)
+
+    def _store(
+        self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
+    ) -> None:
+        if self.cut_returns and self._exploring[env_index]:
+            self.replay.cut(env_index)
+        super()._store(env_index, task, action, p, reward, final, done)
 
     def _figures(self) -> dict[str, float]:
         return super()._figures() | {"rollout/exploration_rate": self.exploration_rate}
@@ -287,5 +325,7 @@ class DiscreteSAC(Replaying, sb3.DQN):
         self.optimiser.rates[Rate.ENTROPY] = self.target_entropy_share
         if self.num_timesteps < self.learning_starts:
             self._preferences = self.generator.random((self.n_envs, self.tasks[0].n_actions)).tolist()
+            if self.held_noise:
+                self.held_noise.hold(self._preferences, [True] * self.n_envs, self.generator)
         else:
-            self._preferences = softmax_sample(self._current_scores(), self.generator)
+            self._preferences = self._sample(self._current_scores())

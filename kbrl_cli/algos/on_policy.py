@@ -10,6 +10,7 @@ import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from kbrl_cli.algos.acting import forward_of
+from kbrl_cli.algos.exploration import Novelty
 from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.networks import ActorCritic
 from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
@@ -17,7 +18,6 @@ from kbrl_cli.algos.rollout import Rollout
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
 from kbrl_cli.injection.losses import loss_of
-from kbrl_cli.injection.steering import softmax_sample
 from kbrl_cli.injection.task import Task
 
 REHEARSALS = 0.25  # extra updates for each step played, while advice is at full strength
@@ -38,6 +38,8 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         self.picks = np.arange(min(getattr(self, "batch_size", self.rollout.size), self.rollout.size))
 
         self._loosened = False
+        if self.novelty and self._scalers:
+            self.visits = Novelty(space.shape[0], self.rollout.size)
 
         network = ActorCritic(policy)
         actor, critic = network.towers()
@@ -63,9 +65,7 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
 
     def _prefer(self) -> None:
         row = len(self.rollout)
-        self._preferences = softmax_sample(
-            self.scores(self.rollout.obs[row : row + self.n_envs]), self.generator
-        )
+        self._preferences = self._sample(self.scores(self.rollout.obs[row : row + self.n_envs]))
 
     def _begin(self, env_index: int, task: Task) -> None:
         self.rollout.set_state(env_index, task.obs, self.guide.steering.masks(task))
@@ -81,7 +81,7 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         rollout = self.rollout
         if len(rollout) < rollout.size:
             return
-        rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor())
+        rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor(), self._bonuses())
         self._set_teaching()
         self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = self.ent_coef, self.vf_coef
         self.optimiser.clip_gradients(self.max_grad_norm)
@@ -95,6 +95,14 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         if self.input_range and not self.input_range.settled:
             self._rescale_inputs(rollout.obs)
         rollout.clear()
+
+    def _bonuses(self) -> np.ndarray | None:
+        """Each step's reward for the novelty of the state that it left."""
+        if not (self.visits and (weight := self._novelty_weight())):
+            return None
+        size = self.rollout.size
+        self.visits.visit(self._scaled(self.rollout.obs[:size]), slice(None))
+        return weight * self.visits.bonuses(size)
 
     def _rehearse(self) -> None:
         """Teach the advice alone for a few more steps: a rollout gives too few to learn it quickly."""

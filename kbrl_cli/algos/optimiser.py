@@ -7,6 +7,7 @@ from copy import deepcopy
 
 import numpy as np
 import torch
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from torch import Tensor, nn
 
 from kbrl_cli.algos.compile import kernel
@@ -46,9 +47,11 @@ class Optimiser:
         unusual = any(
             options.get(key) for key in ("weight_decay", "amsgrad", "momentum", "centered", "maximize")
         )
-        if type(stock) not in (torch.optim.Adam, torch.optim.RMSprop) or unusual:
+        if type(stock) not in (torch.optim.Adam, torch.optim.RMSprop, RMSpropTFLike) or unusual:
             raise ValueError("kbrl's learners take plain Adam or RMSprop")
         self.weights, self.first, self.second = weights, torch.zeros_like(weights), torch.zeros_like(weights)
+        self._tf_like = isinstance(stock, RMSpropTFLike)
+        self.second.fill_(self._tf_like)
         self.steps = 0
         self.mark()
         self._adam = isinstance(stock, torch.optim.Adam)
@@ -56,7 +59,7 @@ class Optimiser:
         self._rates = np.zeros(len(Rate), np.float32)
         self.rates = self._rates.data.cast("B").cast("f")  # the quickest way to write one number
         self.rates[Rate.FIRST_DECAY], self.rates[Rate.SECOND_DECAY] = self._decays
-        self.rates[Rate.EPSILON] = options["eps"]
+        self.rates[Rate.INNER_EPSILON if self._tf_like else Rate.EPSILON] = options["eps"]
         self.clip_gradients(None)
         for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE, Rate.TEACH_MARGIN):
             self.rates[rate] = 1.0
@@ -112,7 +115,7 @@ class Optimiser:
         """Undo the steps since `mark`, all but the share `keep` of their sum."""
         self.weights.copy_(self._initial.lerp(self.weights, keep))
         self.first.zero_()
-        self.second.zero_()
+        self.second.fill_(self._tf_like)
         self.steps = 0
 
     def statistics(self) -> dict[str, float]:

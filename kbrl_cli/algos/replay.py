@@ -84,7 +84,7 @@ class Replay:
 
     def begin(self, env_index: int, obs: np.ndarray, masks: np.ndarray) -> None:
         """Start an episode of environment `env_index` in the given state."""
-        self._flush(env_index, self.gamma)
+        self.cut(env_index)
         if self.stacks is None:
             self._current[env_index] = self._write(obs, masks)
             return
@@ -111,6 +111,14 @@ class Replay:
             self._flush(env_index, 0.0)
         elif len(pending) == self.n_steps:
             self._store(pending, row, self.gamma)
+
+    def cut(self, env_index: int) -> None:
+        """End the returns that wait for more rewards, and let them bootstrap from the present state."""
+        self._flush(env_index, self.gamma)
+
+    def rows_since(self, first: int) -> np.ndarray:
+        """Those of the states that were written after the `first` so many, as far as they are still here."""
+        return np.arange(max(first, self.written - self.rows), self.written) % self.rows
 
     def pick(self, generator: np.random.Generator, out: np.ndarray) -> None:
         """Fill `out` with the rows of uniformly drawn transitions."""

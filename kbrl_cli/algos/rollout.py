@@ -38,10 +38,19 @@ class Rollout:
             self._last_states.append(cut_off_in.copy())
         self._outcomes.append((action, p, reward, ended))
 
-    def finish(self, value_of: Forward, gamma: float, gae_lambda: float, reward_factor: float) -> None:
+    def finish(
+        self,
+        value_of: Forward,
+        gamma: float,
+        gae_lambda: float,
+        reward_factor: float,
+        bonuses: np.ndarray | None,
+    ) -> None:
         """Fill `steps`, with generalised advantage estimates (Schulman et al. 2016)."""
         actions, probabilities, raw_rewards, ended = zip(*self._outcomes, strict=True)
         rewards = [reward * reward_factor for reward in raw_rewards]
+        if bonuses is not None:
+            rewards = (bonuses + rewards).tolist()
         if self._last_rows:
             for row, value in zip(self._last_rows, value_of(np.array(self._last_states)).flat, strict=True):
                 rewards[row] += gamma * float(value)

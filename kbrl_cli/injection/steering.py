@@ -81,11 +81,3 @@ def epsilon_greedy(
 def softmax_sample(logits: np.ndarray, generator: np.random.Generator) -> list[list[float]]:
     """For each row, preferences whose best is a draw from softmax(logits): the Gumbel-max trick."""
     return (logits + generator.gumbel(size=logits.shape)).tolist()
-
-
-def steer(action, decision, advise, random, shield=None, advice=None):  # type: ignore[no-untyped-def]
-    if action not in decision.allowed_indices:
-        action = _pick(decision.allowed_indices, shield, shield is not None, random)
-    if advise and decision.advised_indices and action not in decision.advised_indices:
-        action = _pick(decision.advised_indices, advice, advice is not None, random)
-    return action

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from kbrl_cli.algos.hyperparams import without_unused
 from kbrl_cli.runs.settings import RunSettings
 
 DEFAULT_ROOT = Path("kbrl-runs")
@@ -20,7 +21,8 @@ def identity(settings: RunSettings) -> dict[str, Any]:
     if settings.final_max_steps == settings.eval_max_steps:
         unused.add("final_max_steps")
     values = settings.model_dump(mode="json", exclude=UNIDENTIFYING | unused)
-    return values | {"rules": Path(settings.rules).name}
+    hyperparams = without_unused(settings.algo, values["hyperparams"])
+    return values | {"rules": Path(settings.rules).name, "hyperparams": hyperparams}
 
 
 def digest(content: Any) -> str:

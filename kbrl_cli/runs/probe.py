@@ -67,7 +67,7 @@ def refuse_drifting_observations(knowledge: Knowledge) -> None:
         raise UserError(
             "a wrapper's observations depend on earlier episodes, as NormalizeObservation's do. Its "
             "statistics would be neither shared with evaluation nor saved with the model: leave it out, "
-            "and use `--hyperparams scale_inputs:true` or a wrapper with fixed scales"
+            "and use `--hyperparams scale_inputs:standard` or a wrapper with fixed scales"
         )
 
 

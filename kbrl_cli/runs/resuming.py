@@ -135,7 +135,7 @@ def _restore_part(value: Any, saved: dict[str, Any]) -> list[str]:
     def merged(fresh: Any, stored: Any) -> Any:
         if not (isinstance(fresh, dict) and isinstance(stored, dict)):
             return None if isinstance(stored, dict) and fresh is None else stored
-        missing.extend(key for key in fresh if key not in stored)
+        missing.extend(key for key in fresh if key not in stored and fresh[key] is not None)
         return {key: merged(part, stored[key]) if key in stored else part for key, part in fresh.items()}
 
     restore(value, merged(snapshot(value), saved))

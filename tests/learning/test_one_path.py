@@ -49,7 +49,11 @@ def wrapped(new_env, doors, tmp_path):
 
 def learner(algo, env, hyperparams, **rest):
     """The class, with the settings of `options`."""
-    settings = {key: value for key, value in hyperparams.items() if key not in ("n_envs", "cnn")}
+    settings = {
+        key: value
+        for key, value in hyperparams.items()
+        if key not in ("n_envs", "cnn") and "optimizer" not in key
+    }
     network = {key: settings.pop(key) for key in ("net_arch", "n_quantiles") if key in settings}
     del settings["activation_fn"]
     return LEARNERS[algo]("MlpPolicy", env, policy_kwargs=network, compile=False, **settings, **rest)

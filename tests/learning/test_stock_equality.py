@@ -55,7 +55,7 @@ def test_replaying_learners_update_as_stock(make, weights, algo, view, settings)
         "target_update_interval": 10,
         "buffer_size": 99,
     } | settings
-    ours = make(algo, hyperparams=same | {"train_freq": 2}, env_kwargs={"view": view})
+    ours = make(algo, hyperparams=same | {"train_freq": 2}, env_kwargs={"view": view}, allowed="none")
     stock, start, steps = twin(algo, ours, **same), weights(ours), []
     buffer = stock.replay_buffer
     buffer.sample = lambda *_, **__: buffer._get_samples(ours.picks)
@@ -109,7 +109,12 @@ def fill(stock, rounds, following):
 @pytest.mark.filterwarnings("ignore:You have specified a mini-batch size")
 def test_on_policy_learners_update_as_stock(make, weights, monkeypatch, algo, settings):
     n_envs, n_steps, orders = 3, 16, []
-    ours = make(algo, hyperparams=settings | {"n_envs": n_envs, "learning_rate": "lin_1e-3"}, steps=200)
+    ours = make(
+        algo,
+        hyperparams=settings | {"n_envs": n_envs, "learning_rate": "lin_1e-3"},
+        steps=200,
+        allowed="none",
+    )
     stock = twin(algo, ours, n_steps=n_steps, learning_rate=LinearSchedule(1e-3, 0, 1), **settings)
     start, generator = weights(ours), ours.generator
 

@@ -48,7 +48,7 @@ def test_dqn_and_double_dqn_have_their_own_targets(make, algo, next_value):
 
 
 def test_discrete_sac_has_a_soft_target_over_the_allowed_actions(make):
-    learner = make("discrete-sac", hyperparams={"net_arch": [], "gamma": 0.5, "initial_ent_coef": 2.0})
+    learner = make("discrete-sac", hyperparams={"net_arch": [], "gamma": 0.5, "initial_ent_coef": 2.0}, allowed="none")
     online, target = learner.q_net, learner.q_net_target
     set_outputs(online.actor, [math.log(2), 0.0, 0.0, 50.0])
     set_outputs(online.first, [0.0, 1.0, 0.0, 7.0])
@@ -65,7 +65,7 @@ def test_discrete_sac_has_a_soft_target_over_the_allowed_actions(make):
 
 
 def test_sac_leaves_its_temperature_alone_where_one_action_is_allowed(make, doors):
-    learner = make("discrete-sac", method="override", **doors("-go(A) if A > 0."))
+    learner = make("discrete-sac", method="override", allowed="none", **doors("-go(A) if A > 0."))
     learner.advance(120)
     assert learner.optimiser.statistics()["train/ent_coef"] == pytest.approx(0.1)
 

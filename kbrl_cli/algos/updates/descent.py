@@ -26,6 +26,9 @@ class Rate(IntEnum):
     CLIP = 11
     CLIP_VALUE = 12
     TEACH_MARGIN = 13  # the difference in value that is taught as one logit
+    ACTION_GAP = 14  # advantage learning's α
+    NOVELTY = 15
+    INNER_EPSILON = 16  # under the root, where TensorFlow's RMSprop has it
 
 
 class Objective(Protocol):
@@ -72,7 +75,9 @@ def descend(objective: Objective) -> Callable[..., None]:
         gradient = gradient * (rates[Rate.MAX_GRAD_NORM] / (norm + 1e-6)).clamp(max=1)
         first.lerp_(gradient, 1 - rates[Rate.FIRST_DECAY])
         second.lerp_(gradient.square(), 1 - rates[Rate.SECOND_DECAY])
-        spread = second.sqrt() * rates[Rate.SECOND_CORRECTION] + rates[Rate.EPSILON]
+        spread = (second + rates[Rate.INNER_EPSILON]).sqrt() * rates[Rate.SECOND_CORRECTION] + rates[
+            Rate.EPSILON
+        ]
         weights.sub_(rates[Rate.STEP_SIZE] * first / spread)
         report.copy_(statistics)
 

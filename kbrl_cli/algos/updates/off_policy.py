@@ -54,14 +54,25 @@ class ReplayLoss:
 
     def _batch(self, rates: Tensor, inputs: tuple[Tensor, ...]) -> Batch:
         # The tables stay in main memory.
-        batch = Batch(*(part.to(rates.device) for part in gather(*inputs[1 + self.normalised :])))
+        picks, bonuses, links, *tables = inputs[1 + self.normalised :]
+        batch = Batch(*(part.to(rates.device) for part in gather(picks, links, *tables)))
         returns = batch.returns * rates[Rate.REWARD_SCALE]
         if self.normalised:
             mean, factor, limit, return_limit = inputs[1].to(rates.device)
             obs, next_obs = (((o - mean) * factor).clamp(-limit, limit) for o in (batch.obs, batch.next_obs))
             batch = batch._replace(obs=obs, next_obs=next_obs)
             returns = returns.clamp(-return_limit.amax(), return_limit.amax())
+        returns = returns + rates[Rate.NOVELTY] * bonuses[links[picks][:, 1]].to(rates.device)
         return batch._replace(returns=returns, next_allowed=target_mask(self.steering, batch.next_allowed))
+
+    def _gap(self, values: Tensor, batch: Batch, rates: Tensor) -> Tensor:
+        """α·(max Q(s,·) − Q(s,a)), which advantage learning takes off the target (Bellemare et al. 2016).
+
+        The best action keeps its value, and the others fall 1/(1−α) times as far below it.
+        """
+        values, allowed = values.detach(), target_mask(self.steering, batch.masks[:, 0])
+        gap = masked_values(values, allowed).amax(-1) - chosen(values, batch.actions)
+        return rates[Rate.ACTION_GAP] * gap
 
     def _with_auxiliary(
         self, loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, rates: Tensor
@@ -103,7 +114,8 @@ class QLoss(ReplayLoss):
         next_value = chosen(next_values, ranking.argmax(-1)) if self.double else ranking.amax(-1)
 
         values = call(self.network, weights, batch.obs)
-        errors = chosen(values, batch.actions) - (batch.returns + batch.discounts * next_value)
+        targets = batch.returns + batch.discounts * next_value - self._gap(values, batch, rates)
+        errors = chosen(values, batch.actions) - targets
         loss = (errors.square() if self.squared else _huber(errors)).mean()
         return self._with_auxiliary(loss, errors, values, batch, rates), loss.detach().reshape(1)
 
@@ -119,9 +131,10 @@ class QuantileLoss(ReplayLoss):
         next_quantiles = call(self.network, target_weights, batch.next_obs)
         ranking = masked_values(next_quantiles.mean(1), batch.next_allowed)
         following = chosen(next_quantiles, ranking.argmax(-1))
-        targets = batch.returns.unsqueeze(1) + batch.discounts.unsqueeze(1) * following
 
         quantiles = call(self.network, weights, batch.obs)
+        returns = batch.returns - self._gap(quantiles.mean(1), batch, rates)
+        targets = returns.unsqueeze(1) + batch.discounts.unsqueeze(1) * following
         current = chosen(quantiles, batch.actions)
         count = current.shape[1]
         levels = (torch.arange(count, device=current.device) + 0.5).unsqueeze(1) / count
