@@ -48,6 +48,16 @@ def literal(text: str) -> Any:
         return text
 
 
+def table(value: Any, name: str) -> dict[str, Any]:
+    """A dictionary of keyword arguments, which may be written as its text, or be None if it is empty."""
+    read = literal(value) if isinstance(value, str) else value
+    if read is None:
+        return {}
+    if not isinstance(read, dict) or not all(isinstance(key, str) for key in read):
+        raise UserError(f"setting `{name}` should be a dictionary, such as dict(key=value), not {value!r}")
+    return dict(read)
+
+
 def written(value: Any) -> str:
     """The text that `literal` reads as `value`."""
     is_word = (

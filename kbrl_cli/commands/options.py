@@ -101,7 +101,7 @@ TRAINING_OPTIONS: dict[str, Any] = {
     "steps": Annotated[
         int | None, whole("-n", "--steps", "--n-timesteps", help="Steps to train for; 1e5 is fine.")
     ],
-    "preset": _text("sb3|FILE", "Start from SB3's default settings, or from those in a TOML file."),
+    "preset": _text("sb3|zoo|FILE", "Start from SB3's defaults, RL Zoo's settings, or a YAML or TOML file."),
     "hyperparams": several(
         "--hyperparams", "-params", metavar="KEY:VALUE", help="Learner settings: SB3's names, and n_envs."
     ),

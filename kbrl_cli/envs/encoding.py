@@ -51,7 +51,7 @@ class Encoder:
         parts = [part for part in parts if not _is_text(part.space)]
         if not parts:
             raise UserError("the observation has only text: turn it into numbers with --env-wrapper")
-        self._image = next((part for part in parts if _is_image(part.space)), None)
+        self._image = next((part for part in parts if is_image(part.space)), None)
         self.space = self._plan_image(self._image, parts) if self._image else self._plan_flat(parts)
         self._is_vector = (
             isinstance(observation_space, spaces.Box)
@@ -175,7 +175,7 @@ def _is_text(space: spaces.Space) -> bool:
     return space.dtype is not None and space.dtype.kind in "US"
 
 
-def _is_image(space: spaces.Space) -> bool:
+def is_image(space: spaces.Space) -> bool:
     if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
         return False
     shape = space.shape

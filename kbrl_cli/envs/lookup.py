@@ -1,5 +1,6 @@
 """From the text of `--env` to a bare environment."""
 
+import importlib
 import inspect
 from collections.abc import Callable
 from difflib import get_close_matches
@@ -72,6 +73,11 @@ def _check_keywords(creator: Callable[..., Any], kwargs: dict[str, Any], name: s
 def _registered(name: str) -> EnvSpec:
     if name in gym.registry:
         return gym.registry[name]
+    if name.lower().startswith(("minigrid-", "babyai-")):  # as in RL Zoo, with no --gym-packages
+        try:
+            importlib.import_module("minigrid")
+        except ImportError as error:
+            raise UserError(f"{name} needs MiniGrid: pip install minigrid ({error})") from None
     ids = {gym_id.lower(): gym_id for gym_id in gym.registry}
     if name.lower() in ids:
         return gym.registry[ids[name.lower()]]
@@ -81,8 +87,6 @@ def _registered(name: str) -> EnvSpec:
 def _remedy(name: str, ids: dict[str, str]) -> str:
     if name.endswith(".py"):
         return f"name the class too, as in `{name}:MyEnv`"
-    if name.lower().startswith(("minigrid", "babyai")) and "minigrid-empty-5x5-v0" not in ids:
-        return "add `--gym-packages minigrid`"
     names = ids | {builtin: builtin for builtin in GYM_IDS}
     if nearest := get_close_matches(name.lower(), names, n=1, cutoff=0.7):
         return f"did you mean `{names[nearest[0]]}`?"

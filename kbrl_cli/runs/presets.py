@@ -2,7 +2,7 @@
 
 A file's top level holds run settings, and a table for each learner. A table may start from another
 with `like`, and its `run` table replaces run settings. `game.NAME` does so for one game, and `rules`
-holds constants of the rule file.
+holds constants of the rule file. RL Zoo's files are read in zoo_presets.py.
 """
 
 import logging
@@ -18,11 +18,14 @@ from kbrl_cli.algos.hyperparams import ALGOS, Count, combine, invalid_setting
 from kbrl_cli.bundled import EXPERIMENTS
 from kbrl_cli.envs.catalog import builtin_name, is_atari
 from kbrl_cli.envs.config import EnvConfig
+from kbrl_cli.envs.zoo_keys import read_keys
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reading import reading
+from kbrl_cli.runs.zoo_presets import SUFFIXES, ZOO, zoo_preset
 
 SB3 = "sb3"
 _NONE = "none"  # TOML has no null
+_ENVIRONMENT = ("obs", "env_wrapper", "env_kwargs")
 
 
 class _RunTable(BaseModel):
@@ -60,30 +63,37 @@ def preset(
         name = "atari-objects" if config.obs == "objects" else "atari-ram"
     else:
         name = builtin_name(config.env) or "default"
-    return _select((read or _read)(name), config, algo)
+    return _select((read or _read)(name), config.env, algo)
 
 
-def chosen_preset(choice: str, config: EnvConfig, algo: str, sees_images: bool) -> dict[str, Any]:
-    """What `--preset` puts in place of the bundled one's entries, with any rule `constants`."""
+def chosen_preset(choice: str, env: str, algo: str, given: dict[str, Any]) -> dict[str, Any]:
+    """What `--preset` puts in place of the bundled one's entries, with any `constants` and `environment`.
+
+    `given` has the learner's settings that the user gave.
+    """
     if choice.lower() == SB3:
-        return {"hyperparams": {"net_arch": []} if sees_images else {}}
+        return {"hyperparams": {}}
     path = Path(choice).expanduser()
+    if choice.lower() == ZOO or path.suffix.lower() in SUFFIXES:
+        return zoo_preset(choice, env, algo, given)
     if path.suffix.lower() != ".toml":
-        raise UserError(f"--preset takes `{SB3}` or a .toml file, not `{choice}`")
+        raise UserError(f"--preset takes `{SB3}`, `{ZOO}`, a .yml file or a .toml file, not `{choice}`")
     with reading(path):
         tables = _with_nulls(tomllib.loads(path.read_text(encoding="utf-8-sig")))
     try:
         _check(tables)
+        environment = read_keys(tables.get("environment", {}))
     except UserError as error:
         raise UserError(f"{path}: {error}") from None
     if algo not in tables and tables.keys() & ALGOS:
         _announce_gap(path, algo)
-    return _select(tables, config, algo) | {"constants": tables.get("rules", {})}
+    chosen = _select(tables, env.removeprefix("ale_py:"), algo)
+    return chosen | {"constants": tables.get("rules", {}), "environment": environment}
 
 
-def _select(tables: dict[str, Any], config: EnvConfig, algo: str) -> dict[str, Any]:
+def _select(tables: dict[str, Any], env: str, algo: str) -> dict[str, Any]:
     common = {key: value for key, value in tables.items() if not isinstance(value, dict)}
-    common |= tables.get("game", {}).get(builtin_name(config.env), {})
+    common |= tables.get("game", {}).get(builtin_name(env), {})
     if algo not in tables:
         return common
     learner = _learner(tables, algo)
@@ -110,7 +120,7 @@ def _check(tables: dict[str, Any]) -> None:
     """The whole file, so that a mistake does not wait for the run that reads that table."""
     if not tables:
         raise UserError("it holds no settings")
-    names = (*ALGOS, "game", "rules")
+    names = (*ALGOS, "game", "rules", "environment")
     for name, value in tables.items():
         if name in names:
             _table(name, value)
@@ -121,6 +131,9 @@ def _check(tables: dict[str, Any]) -> None:
         if name not in ("pong", "breakout"):
             raise unknown("game", name, ("pong", "breakout"))
         _check_run(_table(f"game.{name}", game))
+    for name in tables.get("environment", {}):
+        if name not in _ENVIRONMENT:
+            raise unknown("[environment] setting", name, _ENVIRONMENT)
     for name, value in tables.get("rules", {}).items():
         if type(value) not in (int, float):
             raise UserError(f"[rules] `{name}` should be a number, not {value!r}")

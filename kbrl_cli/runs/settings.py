@@ -10,6 +10,8 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY, Count, combine, invalid_setting
 from kbrl_cli.envs.config import EnvConfig
+from kbrl_cli.envs.known_wrappers import is_known_wrapper
+from kbrl_cli.envs.zoo_keys import check_policy, set_up
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.injection.methods import BASELINE, DEFAULT_METHOD, METHODS, method_named
 from kbrl_cli.injection.schedule import DEFAULT_P0, Schedule
@@ -66,7 +68,9 @@ class Knowledge(EnvConfig):
         from kbrl_cli.envs.make import imports_of
 
         functions = [name for name in (self.advisor, self.allowed) if name is not None and name != "env"]
-        return [*imports_of(self), *functions]
+        # All the wrappers or none, since they are named again as one list.
+        known = self.env_wrapper if all(map(is_known_wrapper, self.env_wrapper)) else []
+        return [*(name for name in imports_of(self) if name not in known), *functions]
 
 
 class SettingsOrigin(BaseModel, frozen=True, extra="forbid"):
@@ -114,6 +118,18 @@ class RunSettings(Knowledge):
     def enforced(self) -> bool:
         """Whether the rules act on the agent, and are not only watched."""
         return METHODS[self.method].shields
+
+    @property
+    def preset_environment(self) -> dict[str, Any]:
+        """What no flag gave the environment, as the `environment` table of a preset that is to replace it."""
+        given = self.origin.given
+        kwargs = {key: value for key, value in self.env_kwargs.items() if f"env_kwargs.{key}" not in given}
+        table = {
+            "obs": self.obs == "pixels" and self.obs,
+            "env_wrapper": self.env_wrapper,
+            "env_kwargs": kwargs and repr(kwargs),  # TOML has no null, and no tuples
+        }
+        return {key: value for key, value in table.items() if value and key not in given}
 
     @property
     def schedule(self) -> Schedule:
@@ -168,18 +184,32 @@ def resolve_knowledge(**options: Any) -> Knowledge:
 def resolve(**options: Any) -> RunSettings:
     """A run's settings: those given (None is not given), else the preset's. Raises UserError."""
     from kbrl_cli.runs.presets import chosen_preset, preset
+    from kbrl_cli.runs.zoo_presets import translate
 
     given = _given(options, RunSettings)
     algo = str(given.get("algo", "dqn")).lower()
     if algo not in ALGOS:
         raise unknown("learner", algo, ALGOS)
-    known = {key: given.pop(key) for key in Knowledge.model_fields if key in given}
+    flags = {key: given.pop(key) for key in Knowledge.model_fields if key in given}
+    if "env_wrapper" in options:  # None is a sweep's `none`, which takes away a preset's wrappers
+        flags.setdefault("env_wrapper", [])
+    own = translate(given.get("hyperparams", {}), "`hyperparams`")
+    given = own.run | given | {"hyperparams": own.hyperparams}
+    chosen: dict[str, Any] = {}
+    if "preset" in given and "env" in flags:
+        chosen = chosen_preset(str(given["preset"]), str(flags["env"]), algo, own.hyperparams)
+    environment = set_up(chosen.pop("environment", {}), own.environment, flags)
+    known = flags | environment.options
     knowledge = resolve_knowledge(**known)
     method = method_named(str(given.get("method") or DEFAULT_METHOD.name).lower())
     method = method if knowledge.has_knowledge else BASELINE
     facts = _facts(knowledge)
+    check_policy(environment.policy, facts.is_image)
 
-    chosen = chosen_preset(str(given["preset"]), knowledge, algo, facts.is_image) if "preset" in given else {}
+    if "hyperparams" in chosen:  # SB3's CnnPolicy has no layers after the convolutions' own
+        chosen["hyperparams"] = combine(
+            algo, {"net_arch": []} if facts.is_image else {}, chosen["hyperparams"]
+        )
     if (constants := chosen.pop("constants", None)) and knowledge.rules_text is not None:
         knowledge = resolve_knowledge(**known | {"constants": constants | knowledge.constants})
     defaults: dict[str, Any] = {"goal": facts.threshold, "decay": method.decay}
@@ -190,7 +220,7 @@ def resolve(**options: Any) -> RunSettings:
         defaults.pop("eval_max_steps", None)
     if "eval_max_steps" in given and "final_max_steps" not in options:
         defaults["final_max_steps"] = given["eval_max_steps"]
-    hyperparams = combine(algo, defaults["hyperparams"], given.get("hyperparams", {}))
+    hyperparams = combine(algo, defaults["hyperparams"] | environment.hyperparams, own.hyperparams)
     resolved: dict[str, Any] = {"algo": algo, "method": method.name, "hyperparams": hyperparams}
     resolved["changes_observation"] = facts.changes_observation
     try:
@@ -200,12 +230,13 @@ def resolve(**options: Any) -> RunSettings:
     _check(settings)
     if "origin" in given:
         return settings
-    return settings.model_copy(update={"origin": _origin(settings, known | given, chosen)})
+    return settings.model_copy(
+        update={"origin": _origin(settings, flags | given, chosen | environment.options)}
+    )
 
 
 def _origin(settings: RunSettings, options: dict[str, Any], chosen: dict[str, Any]) -> SettingsOrigin:
     given = set(_flattened(options))
-    given |= {f"hyperparams.{key}" for key in options.get("hyperparams", {}).get("policy_kwargs", {})}
     if is_none(options.get("allowed")):
         given.add("legal_moves")
     # A chosen preset's table stands for all the learner's settings.
