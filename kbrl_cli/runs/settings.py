@@ -121,15 +121,15 @@ class RunSettings(Knowledge):
 
     @property
     def preset_environment(self) -> dict[str, Any]:
-        """What no flag gave the environment, as the `environment` table of a preset that is to replace it."""
-        given = self.origin.given
-        kwargs = {key: value for key, value in self.env_kwargs.items() if f"env_kwargs.{key}" not in given}
+        """What a preset or RL Zoo's keys gave the environment, as a TOML preset's `environment` table."""
+        others = {*self.origin.given, *self.origin.defaulted}
+        kwargs = {key: value for key, value in self.env_kwargs.items() if f"env_kwargs.{key}" not in others}
         table = {
             "obs": self.obs == "pixels" and self.obs,
             "env_wrapper": self.env_wrapper,
             "env_kwargs": kwargs and repr(kwargs),  # TOML has no null, and no tuples
         }
-        return {key: value for key, value in table.items() if value and key not in given}
+        return {key: value for key, value in table.items() if value and key not in others}
 
     @property
     def schedule(self) -> Schedule:

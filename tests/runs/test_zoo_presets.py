@@ -369,3 +369,5 @@ def test_a_toml_preset_can_carry_the_environment_on():
     Path("my.toml").write_text(f"[environment]\n{table}")
     second = resolve(env=GRID, algo="ppo", preset="my.toml")
     assert (second.env_wrapper, second.env_kwargs) == (first.env_wrapper, {"agent_start_pos": None})
+    assert resolve(env=PONG, preset="zoo").preset_environment == {"obs": "pixels"}
+    assert resolve(env="pong", obs="pixels").preset_environment == {}
