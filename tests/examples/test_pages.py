@@ -25,7 +25,7 @@ from kbrl_cli.reproduce.study import studies
 ROOT = Path(__file__).resolve().parents[2]
 TUTORIAL, EXAMPLES = ((ROOT / "docs" / name).read_text("utf-8") for name in ("tutorial.md", "examples.md"))
 SHORT = ["-n", "600", "--eval-episodes", "1", "--max-episode-steps", "30", "--no-compile"]
-SHORTER = [*SHORT, "-n", "40"]
+SHORTER = [*SHORT, "-n", "256"]  # one of PPO's rollouts
 PAGES = {
     path: MarkdownIt().enable("table").parse(path.read_text("utf-8"))
     for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
@@ -131,7 +131,9 @@ def trained(tmp_path_factory):
 @other_commands("train")
 def test_a_run(arguments):
     Path("my_env.py").write_text(USERS_ENV)
-    assert json.loads(kbrl(*arguments, *SHORTER, "--json"))["steps"] == 40
+    Path("tuned").mkdir()
+    Path("tuned/best.toml").write_text("[dqn]\ngamma = 0.9")
+    assert json.loads(kbrl(*arguments, *SHORTER, "--json"))["steps"] == 256
 
 
 @other_commands("sweep")
@@ -147,6 +149,15 @@ def test_a_sweep_is_planned_in_full_and_run_if_it_is_small(arguments):
         assert (done["done"], done["failed"]) == (len(arms), 0)
 
 
+@other_commands("tune")
+def test_a_tuning(arguments):
+    rules = "let damping := -0.5.\nmove(right) if pole_angle + damping * pole_velocity > 0."
+    Path("pole.bc").write_text(rules)
+    short = ["--max-episode-steps", "30"] if "--mode" in arguments else SHORTER
+    tuned = json.loads(kbrl(*arguments, *short, "--trials", "2", "--seeds", "0", "--jobs", "1", "--json"))
+    assert tuned["best"] and Path(tuned["preset"]).is_file()
+
+
 @other_commands("reproduce")
 def test_a_reproduction_is_planned(arguments):
     given = SUBCOMMANDS["reproduce"].make_context("reproduce", list(arguments[1:])).params
@@ -156,7 +167,7 @@ def test_a_reproduction_is_planned(arguments):
         assert all(study.arms(given["seeds"] and comma_list(given["seeds"])) for study in chosen)
 
 
-@other_commands(*SUBCOMMANDS.keys() - {"train", "sweep", "reproduce"})
+@other_commands(*SUBCOMMANDS.keys() - {"train", "sweep", "tune", "reproduce"})
 def test_a_quick_command(arguments, trained):
     shutil.copytree(trained, "RUN_FOLDER")
     if arguments[0] == "report":
