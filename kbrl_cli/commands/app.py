@@ -1,6 +1,7 @@
 """The `kbrl` command: its subcommands and exit codes."""
 
 import io
+import os
 import sys
 from contextlib import nullcontext
 from importlib import import_module
@@ -84,6 +85,8 @@ for _name in COMMANDS:
 
 
 def main() -> None:
+    # Before NumPy is imported. Its threads only slow a small network's products down.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

@@ -170,6 +170,8 @@ def test_a_reproduction_is_planned(arguments):
 @other_commands(*SUBCOMMANDS.keys() - {"train", "sweep", "tune", "reproduce"})
 def test_a_quick_command(arguments, trained):
     shutil.copytree(trained, "RUN_FOLDER")
+    for name in ("safe.bc", "new.bc"):
+        Path(name).write_text("-move(right) if cart_position > 2.")
     if arguments[0] == "report":
         shutil.copytree(trained, Path(arguments[1], "run"))
     short = {"eval": ["--episodes", "1"], "play": ["--max-episode-steps", "10"]}.get(arguments[0], [])

@@ -80,9 +80,9 @@ def test_two_cloud_inputs_beat_the_papers_one():
 
 
 @pytest.mark.parametrize(("game", "margin"), [("pong", 5), ("breakout", 50)])
-def test_anticipating_the_ball_beats_chasing_it(game, margin):
+def test_anticipating_the_ball_beats_chasing_it_without_sticky_actions(game, margin):
     ours, papers = (
-        alone(game, rules, 2, max_episode_steps=2500).mean_return
+        alone(game, rules, 2, max_episode_steps=2500, env_kwargs={"repeat_action_probability": 0}).mean_return
         for rules in (f"{game}-anticipate.bc", f"{game}.bc")
     )
     assert ours > papers + margin

@@ -17,6 +17,8 @@ def preset_text(settings: RunSettings, rules_alone: bool) -> str:
         document[settings.algo] = {
             name: "none" if value is None else value for name, value in settings.hyperparams.items()
         }
+        if environment := settings.preset_environment:
+            document["environment"] = environment
     if steered and settings.constants:
         document["rules"] = settings.constants
     return tomlkit.dumps(document)
