@@ -1,33 +1,6 @@
-"""Exploration that keeps its direction for a while (Dabney et al. 2021)."""
+"""A reward for reaching states that have seldom been visited."""
 
 import numpy as np
-
-
-class HeldNoise:
-    """Keeps each environment's random draw for n steps, with P(n) ∝ 1/n², up to `longest`.
-
-    Most draws last one step, as usual. The rare long ones carry the agent further than a random walk does.
-    """
-
-    STATE = ("_left", "_noise")
-
-    def __init__(self, longest: int, n_envs: int) -> None:
-        self._longest = longest
-        self._left = [0] * n_envs
-        self._noise: list[list[float]] = [[] for _ in range(n_envs)]
-
-    def release(self, env_index: int) -> None:
-        self._left[env_index] = 0
-
-    def hold(self, noise: list[list[float]], drawn: list[bool], generator: np.random.Generator) -> None:
-        """Put the held rows into `noise`, and mark them as `drawn`. Start to hold other rows that are drawn."""
-        for env_index, left in enumerate(self._left):
-            if left:
-                self._left[env_index] -= 1
-                noise[env_index], drawn[env_index] = self._noise[env_index], True
-            elif drawn[env_index]:
-                self._left[env_index] = min(int(generator.zipf(2)), self._longest) - 1
-                self._noise[env_index] = noise[env_index]
 
 
 class Novelty:

@@ -39,7 +39,6 @@ class _Common(_Strict):
     cnn: Literal["nature", "small"] = "nature"
     scale_inputs: bool | Literal["standard"] = False
     normalize_rewards: bool | Literal["return"] = False
-    max_repeat: Count = 1
     novelty: NonNegative = 0.0
     novelty_fraction: Positive = 0.5
     optimizer_class: Literal["Adam", "RMSprop", "RMSpropTFLike"] | None = None
@@ -67,7 +66,6 @@ class _EpsilonGreedy(_OffPolicy):
     exploration_steps: Count | None = None
     exploration_clock: Literal["all", "exploring"] = "all"
     cut_returns: bool = False
-    action_gap: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
 
 class _Dqn(_EpsilonGreedy):
@@ -130,13 +128,11 @@ _MODELS: dict[str, type[_Common]] = {
     "discrete-sac": _Sac,
 }
 _ADDED = (
-    "max_repeat",
     "novelty",
     "novelty_fraction",
     "optimizer_class",
     "optimizer_eps",
     "cut_returns",
-    "action_gap",
 )
 ALGOS = tuple(_MODELS)
 EPSILON_GREEDY = tuple(name for name, model in _MODELS.items() if issubclass(model, _EpsilonGreedy))

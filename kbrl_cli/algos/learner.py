@@ -14,14 +14,13 @@ from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import Forward
-from kbrl_cli.algos.exploration import HeldNoise, Novelty
+from kbrl_cli.algos.exploration import Novelty
 from kbrl_cli.algos.networks import ScaledInputs
 from kbrl_cli.algos.optimiser import Optimiser
 from kbrl_cli.algos.scaling import InputMoments, InputRange, ReturnMoments
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.vec_stepper import VecStepper
 from kbrl_cli.injection.guide import Guide
-from kbrl_cli.injection.steering import softmax_sample
 from kbrl_cli.injection.task import EpisodeResult, Task
 from kbrl_cli.seeding import Stream, derive
 
@@ -40,7 +39,6 @@ class Learner(BaseAlgorithm):
         "generator",
         "largest_reward",
         "return_moments",
-        "held_noise",
         "visits",
         "ep_info_buffer",
         "_episode_num",
@@ -60,7 +58,6 @@ class Learner(BaseAlgorithm):
         *args: Any,
         compile: bool = True,
         scale_inputs: bool | str = False,
-        max_repeat: int = 1,
         novelty: float = 0.0,
         novelty_fraction: float = 0.5,
         clip_rewards: bool = False,
@@ -68,7 +65,7 @@ class Learner(BaseAlgorithm):
         reward_scale: float = 1.0,
         **kwargs: Any,
     ) -> None:
-        self.compile, self.scale_inputs, self.max_repeat = compile, scale_inputs, max_repeat
+        self.compile, self.scale_inputs = compile, scale_inputs
         self.novelty, self.novelty_fraction = novelty, novelty_fraction
         self.clip_rewards, self.normalize_rewards = clip_rewards, normalize_rewards
         self.reward_scale, self.largest_reward = reward_scale, 0.0
@@ -93,7 +90,6 @@ class Learner(BaseAlgorithm):
         self.return_moments = (
             ReturnMoments(self.n_envs, self.gamma) if self.normalize_rewards == "return" else None
         )
-        self.held_noise = HeldNoise(self.max_repeat, self.n_envs) if self.max_repeat > 1 else None
         self.visits: Novelty | None = None
         self.ep_info_buffer = deque(maxlen=self._stats_window_size)
         self._started = 0
@@ -163,8 +159,6 @@ class Learner(BaseAlgorithm):
         task.reset(derive(self._root_seed, Stream.TRAINING_EPISODES, self._started))
         self._started += 1
         self.guide.begin_episode(env_index)
-        if self.held_noise:
-            self.held_noise.release(env_index)
         self._begin(env_index, task)
 
     def advance(
@@ -243,14 +237,6 @@ class Learner(BaseAlgorithm):
         assert self.ep_info_buffer is not None
         self.ep_info_buffer.append({"r": episode.total_reward, "l": episode.length})
 
-    def _sample(self, logits: np.ndarray) -> list[list[float]]:
-        """Preferences whose best is a draw from softmax(logits)."""
-        if not self.held_noise:
-            return softmax_sample(logits, self.generator)
-        noise = softmax_sample(np.zeros_like(logits), self.generator)
-        self.held_noise.hold(noise, [True] * self.n_envs, self.generator)
-        return (logits + noise).tolist()
-
     def _learning_rate(self) -> float:
         if self.lr_schedule is self._built_schedule and isinstance(self.learning_rate, float):
             return self.learning_rate
@@ -302,7 +288,6 @@ class Learner(BaseAlgorithm):
                 "_planned",
                 "_built_schedule",
                 "return_moments",
-                "held_noise",
                 "visits",
             ),
         )

@@ -28,7 +28,7 @@ from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.losses import loss_of
-from kbrl_cli.injection.steering import epsilon_greedy
+from kbrl_cli.injection.steering import epsilon_greedy, softmax_sample
 from kbrl_cli.injection.task import Task
 
 FEWEST_TAUGHT = 32  # transitions that are enough for the auxiliary loss during warm-up
@@ -119,11 +119,8 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         """The loss, from the fields of `ReplayLoss`."""
 
     def _bind(self) -> None:
-        guide, tables, normalised = (
-            self.guide,
-            [self._bonuses, *self.replay.tables],
-            self.replay_normaliser is not None,
-        )
+        guide, normalised = self.guide, self.replay_normaliser is not None
+        tables = [self._bonuses, *self.replay.tables]
         network = self.policy.get_submodule(self.network_name)
         objective = self._objective(network, guide.steering, loss_of(guide.method), normalised)
         self._statistics = np.ones((4, *self.replay.states.shape[1:]), np.float32)
@@ -225,16 +222,11 @@ class EpsilonGreedy(Replaying):
         exploration_steps: int | None = None,
         exploration_clock: str = "all",
         cut_returns: bool = False,
-        action_gap: float = 0.0,
         **kwargs: Any,
     ) -> None:
         self.exploration_steps, self.exploration_clock = exploration_steps, exploration_clock
-        self.cut_returns, self.action_gap, self.explored = cut_returns, action_gap, 0
+        self.cut_returns, self.explored = cut_returns, 0
         super().__init__(*args, **kwargs)
-
-    def _bind(self) -> None:
-        super()._bind()
-        self.optimiser.rates[Rate.ACTION_GAP] = self.action_gap
 
     def _prefer(self) -> None:
         span = self.exploration_steps or self.exploration_fraction * self._total_timesteps
@@ -245,8 +237,6 @@ class EpsilonGreedy(Replaying):
         self._preferences, self._exploring = epsilon_greedy(
             rate, self._current_scores, self.n_envs, self.tasks[0].n_actions, self.generator
         )
-        if self.held_noise:
-            self.held_noise.hold(self._preferences, self._exploring, self.generator)
         self.explored += sum(self._exploring)
 
     def _store(
@@ -325,7 +315,5 @@ class DiscreteSAC(Replaying, sb3.DQN):
         self.optimiser.rates[Rate.ENTROPY] = self.target_entropy_share
         if self.num_timesteps < self.learning_starts:
             self._preferences = self.generator.random((self.n_envs, self.tasks[0].n_actions)).tolist()
-            if self.held_noise:
-                self.held_noise.hold(self._preferences, [True] * self.n_envs, self.generator)
         else:
-            self._preferences = self._sample(self._current_scores())
+            self._preferences = softmax_sample(self._current_scores(), self.generator)

@@ -18,6 +18,7 @@ from kbrl_cli.algos.rollout import Rollout
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
 from kbrl_cli.injection.losses import loss_of
+from kbrl_cli.injection.steering import softmax_sample
 from kbrl_cli.injection.task import Task
 
 REHEARSALS = 0.25  # extra updates for each step played, while advice is at full strength
@@ -65,7 +66,9 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
 
     def _prefer(self) -> None:
         row = len(self.rollout)
-        self._preferences = self._sample(self.scores(self.rollout.obs[row : row + self.n_envs]))
+        self._preferences = softmax_sample(
+            self.scores(self.rollout.obs[row : row + self.n_envs]), self.generator
+        )
 
     def _begin(self, env_index: int, task: Task) -> None:
         self.rollout.set_state(env_index, task.obs, self.guide.steering.masks(task))

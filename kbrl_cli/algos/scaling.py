@@ -42,38 +42,29 @@ class InputRange:
 
 
 class InputMoments:
-    """The running mean and deviation of each input. Declared bounds play no part, so units do not matter.
+    """The running mean and deviation of each input. Declared bounds play no part, so units do not matter."""
 
-    An input that has taken only two values, as in a one-hot code, becomes 0 and 1.
-    """
-
-    STATE = ("seen", "_mean", "_squares", "_low", "_high", "_two_valued")
+    STATE = ("seen", "_mean", "_squares", "_low", "_high")
     settled = False
 
     def __init__(self, space: gym.spaces.Box) -> None:
         self.seen, (self._mean, self._squares) = 0, np.zeros((2, *space.shape))
         self._low, self._high = np.full(space.shape, np.inf), np.full(space.shape, -np.inf)
-        self._two_valued = np.ones(space.shape, bool)
 
     def observe(self, observations: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
         """Take in a batch that has not been seen before; give each input's centre and factor."""
-        low, high = np.minimum(self._low, observations.min(0)), np.maximum(self._high, observations.max(0))
-        seen = np.vstack([observations, self._low, self._high]) if self.seen else observations
-        self._two_valued &= ((seen == low) | (seen == high)).all(0)
-        self._low, self._high = low, high
-
+        np.minimum(self._low, observations.min(0), out=self._low)
+        np.maximum(self._high, observations.max(0), out=self._high)
         # Welford's update, for a batch.
         self.seen += len(observations)
         offsets = observations - self._mean
         self._mean += offsets.sum(0) / self.seen
         self._squares += (offsets * (observations - self._mean)).sum(0)
 
-        furthest = np.maximum(high - self._mean, self._mean - low)
-        deviation = np.maximum(np.sqrt(self._squares.clip(0) / self.seen), furthest / WIDEST)
-        width = np.where(self._two_valued, high - low, deviation)
+        furthest = np.maximum(self._high - self._mean, self._mean - self._low)
+        width = np.maximum(np.sqrt(self._squares.clip(0) / self.seen), furthest / WIDEST)
         # An input that has never changed has no scale yet, and is left out until it does.
-        factor = np.divide(1, width, out=np.zeros_like(width), where=width > 0)
-        return np.where(self._two_valued, low, self._mean), factor
+        return self._mean, np.divide(1, width, out=np.zeros_like(width), where=self._high > self._low)
 
 
 class ReturnMoments:

@@ -148,6 +148,8 @@ def _lengthen(settings: RunSettings, length: int) -> list[str]:
     spanning = [name for name, value in hyperparams.items() if str(value).startswith(FALLING)]
     if "exploration_fraction" in hyperparams and hyperparams["exploration_steps"] is None:
         spanning.append("exploration_fraction")
+    if hyperparams["novelty"]:
+        spanning.append("novelty_fraction")
     log.info("The run was to end at step %s, and now ends at %s.", f"{length:,}", f"{settings.steps:,}")
     return [
         f"the schedule of {name} is stretched to the new length, so it may rise again" for name in spanning

@@ -26,9 +26,8 @@ class Rate(IntEnum):
     CLIP = 11
     CLIP_VALUE = 12
     TEACH_MARGIN = 13  # the difference in value that is taught as one logit
-    ACTION_GAP = 14  # advantage learning's α
-    NOVELTY = 15
-    INNER_EPSILON = 16  # under the root, where TensorFlow's RMSprop has it
+    NOVELTY = 14
+    INNER_EPSILON = 15  # under the root, where TensorFlow's RMSprop has it
 
 
 class Objective(Protocol):

@@ -43,8 +43,10 @@ def gather(
 
 @dataclass(frozen=True)
 class ReplayLoss:
-    """The inputs are the target network's weights, a `VecNormalize`'s statistics if `normalised`, and those
-    of `gather`. The statistics' rows are the mean, the factor, and the limits of inputs and returns.
+    """The inputs are the target network's weights, a `VecNormalize`'s statistics if `normalised`, the picks,
+    each state's novelty, and the replay's tables.
+
+    The statistics' rows are the mean, the factor, and the limits of inputs and of returns.
     """
 
     network: nn.Module
@@ -64,15 +66,6 @@ class ReplayLoss:
             returns = returns.clamp(-return_limit.amax(), return_limit.amax())
         returns = returns + rates[Rate.NOVELTY] * bonuses[links[picks][:, 1]].to(rates.device)
         return batch._replace(returns=returns, next_allowed=target_mask(self.steering, batch.next_allowed))
-
-    def _gap(self, values: Tensor, batch: Batch, rates: Tensor) -> Tensor:
-        """α·(max Q(s,·) − Q(s,a)), which advantage learning takes off the target (Bellemare et al. 2016).
-
-        The best action keeps its value, and the others fall 1/(1−α) times as far below it.
-        """
-        values, allowed = values.detach(), target_mask(self.steering, batch.masks[:, 0])
-        gap = masked_values(values, allowed).amax(-1) - chosen(values, batch.actions)
-        return rates[Rate.ACTION_GAP] * gap
 
     def _with_auxiliary(
         self, loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, rates: Tensor
@@ -114,7 +107,7 @@ class QLoss(ReplayLoss):
         next_value = chosen(next_values, ranking.argmax(-1)) if self.double else ranking.amax(-1)
 
         values = call(self.network, weights, batch.obs)
-        targets = batch.returns + batch.discounts * next_value - self._gap(values, batch, rates)
+        targets = batch.returns + batch.discounts * next_value
         errors = chosen(values, batch.actions) - targets
         loss = (errors.square() if self.squared else _huber(errors)).mean()
         return self._with_auxiliary(loss, errors, values, batch, rates), loss.detach().reshape(1)
@@ -133,8 +126,7 @@ class QuantileLoss(ReplayLoss):
         following = chosen(next_quantiles, ranking.argmax(-1))
 
         quantiles = call(self.network, weights, batch.obs)
-        returns = batch.returns - self._gap(quantiles.mean(1), batch, rates)
-        targets = returns.unsqueeze(1) + batch.discounts.unsqueeze(1) * following
+        targets = batch.returns.unsqueeze(1) + batch.discounts.unsqueeze(1) * following
         current = chosen(quantiles, batch.actions)
         count = current.shape[1]
         levels = (torch.arange(count, device=current.device) + 0.5).unsqueeze(1) / count
