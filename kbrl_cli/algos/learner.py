@@ -14,8 +14,8 @@ from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import Forward
-from kbrl_cli.algos.exploration import Novelty
 from kbrl_cli.algos.networks import ScaledInputs
+from kbrl_cli.algos.novelty import Novelty
 from kbrl_cli.algos.optimiser import Optimiser
 from kbrl_cli.algos.scaling import InputMoments, InputRange, ReturnMoments
 from kbrl_cli.algos.updates.descent import Rate
@@ -87,10 +87,12 @@ class Learner(BaseAlgorithm):
         assert isinstance(self.observation_space, gym.spaces.Box)
         measure = InputMoments if self.scale_inputs == "standard" else InputRange
         self.input_range = measure(self.observation_space) if self._scalers else None
+        if self.input_range and self.num_timesteps:  # A loaded network keeps the scale that it learnt with.
+            self.input_range.settled = True
         self.return_moments = (
             ReturnMoments(self.n_envs, self.gamma) if self.normalize_rewards == "return" else None
         )
-        self.visits: Novelty | None = None
+        self.visits = Novelty(self.observation_space) if self.novelty and not self.sees_images else None
         self.ep_info_buffer = deque(maxlen=self._stats_window_size)
         self._started = 0
         self._preferences: list[list[float]] = []
@@ -266,10 +268,6 @@ class Learner(BaseAlgorithm):
         return self.novelty * max(
             0.0, 1 - self.num_timesteps / (self.novelty_fraction * self._total_timesteps)
         )
-
-    def _scaled(self, observations: np.ndarray) -> np.ndarray:
-        scaler = self._scalers[0]
-        return (observations - scaler.centre.detach().cpu().numpy()) * scaler.factor.detach().cpu().numpy()
 
     def _rescale_inputs(self, observations: np.ndarray) -> None:
         assert self.input_range is not None

@@ -16,11 +16,11 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import forward_of
-from kbrl_cli.algos.exploration import Novelty
 from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.networks import DuelingPolicy, SoftPolicy
 from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
 from kbrl_cli.algos.replay import Replay
+from kbrl_cli.algos.scaling import InputMoments
 from kbrl_cli.algos.updates.descent import Objective, Rate
 from kbrl_cli.algos.updates.off_policy import QLoss, QuantileLoss, SoftLoss
 from kbrl_cli.algos.vec_env import LearnerEnv
@@ -39,7 +39,7 @@ MARGIN = 0.1  # the difference in value that is taught as one logit, in largest 
 class Replaying(Algorithm, OffPolicyAlgorithm):
     """Warm-up, replay, a target network and SB3's schedule of updates."""
 
-    STATE = (*Algorithm.STATE, "replay", "target_weights")
+    STATE = (*Algorithm.STATE, "replay", "target_weights", "intake")
     network_name: ClassVar[str] = "q_net"
     max_grad_norm: Any
     target_update_interval: int
@@ -107,9 +107,6 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         self.target_weights = flatten(self.policy.get_submodule(f"{self.network_name}_target"))
         self.picks = np.zeros(self.batch_size, np.int64)
         self._setup_scores(network)
-        self._bonuses = np.zeros(self.replay.rows, np.float32)
-        if self.novelty and self._scalers:
-            self.visits = Novelty(self.replay.states.shape[1], self.replay.rows)
 
     def _setup_scores(self, network: Any) -> None:
         self.scores = forward_of(network, [network.features_extractor, network.q_net])
@@ -120,7 +117,7 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
 
     def _bind(self) -> None:
         guide, normalised = self.guide, self.replay_normaliser is not None
-        tables = [self._bonuses, *self.replay.tables]
+        tables = [self.replay.bonuses, *self.replay.tables]
         network = self.policy.get_submodule(self.network_name)
         objective = self._objective(network, guide.steering, loss_of(guide.method), normalised)
         self._statistics = np.ones((4, *self.replay.states.shape[1:]), np.float32)
@@ -156,13 +153,31 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         return_limit[:] = normaliser.clip_reward * self.n_steps * reward_factor
         return reward_factor / math.sqrt(normaliser.ret_rms.var + normaliser.epsilon)
 
-    def _observe_states(self, rows: np.ndarray) -> None:
-        states = self.replay.states[rows]
-        self._rescale_inputs(states)
-        if self.visits and self._novelty_weight():
-            self.visits.visit(self._scaled(states), rows)
-            filled = min(self.replay.written, self.replay.rows)
-            self._bonuses[:filled] = self.visits.bonuses(filled)
+    @property
+    def intake(self) -> list[Any] | None:
+        """What `_take_in_states` has left in the replay, where a checkpoint needs it."""
+        replay = self.replay
+        if not (self.visits or isinstance(self.input_range, InputMoments)):
+            return None
+        return [replay.read, replay.cells[: replay.read], replay.bonuses[: replay.written]]
+
+    @intake.setter
+    def intake(self, saved: list[Any] | None) -> None:
+        if saved and self.replay.written:
+            self.replay.read, cells, bonuses = saved
+            self.replay.cells[: len(cells)], self.replay.bonuses[: len(bonuses)] = cells, bonuses
+
+    def _take_in_states(self) -> None:
+        """Show the states that are new in the replay to whatever keeps statistics of them."""
+        replay, inputs, visits = self.replay, self.input_range, self.visits
+        scaling, counting = inputs and not inputs.settled, visits and self._novelty_weight()
+        if not ((scaling or counting) and len(rows := replay.unread())):
+            return
+        if scaling:
+            self._rescale_inputs(replay.states[rows])
+        if visits and counting:
+            replay.cells[rows] = visits.visit(replay.states[rows])
+            replay.bonuses[: replay.written] = visits.bonuses(replay.cells[: replay.written])
 
     def _after_round(self) -> None:
         step, optimiser = self.num_timesteps, self.optimiser
@@ -179,8 +194,8 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
             self.target_weights.copy_(optimiser.weights)
         if len(self.replay) < (1 if warm else FEWEST_TAUGHT) or not (warm or teaching):
             return
-        if self.input_range and not self.input_range.settled and optimiser.steps % RESCALE_EVERY == 0:
-            self._observe_states(self.replay.rows_since(self.input_range.seen))
+        if optimiser.steps % RESCALE_EVERY == 0:
+            self._take_in_states()
         optimiser.rates[Rate.REINFORCE] = warm
         factor = self._reward_factor()
         if self._vec_normalize_env:
@@ -201,7 +216,6 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
             "picks",
             "updates_from",
             "_statistics",
-            "_bonuses",
             "replay_buffer_class",
         ]
 

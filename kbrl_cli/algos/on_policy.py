@@ -10,7 +10,6 @@ import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from kbrl_cli.algos.acting import forward_of
-from kbrl_cli.algos.exploration import Novelty
 from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.networks import ActorCritic
 from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
@@ -39,8 +38,6 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         self.picks = np.arange(min(getattr(self, "batch_size", self.rollout.size), self.rollout.size))
 
         self._loosened = False
-        if self.novelty and self._scalers:
-            self.visits = Novelty(space.shape[0], self.rollout.size)
 
         network = ActorCritic(policy)
         actor, critic = network.towers()
@@ -103,9 +100,7 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         """Each step's reward for the novelty of the state that it left."""
         if not (self.visits and (weight := self._novelty_weight())):
             return None
-        size = self.rollout.size
-        self.visits.visit(self._scaled(self.rollout.obs[:size]), slice(None))
-        return weight * self.visits.bonuses(size)
+        return weight * self.visits.bonuses(self.visits.visit(self.rollout.obs[: self.rollout.size]))
 
     def _rehearse(self) -> None:
         """Teach the advice alone for a few more steps: a rollout gives too few to learn it quickly."""

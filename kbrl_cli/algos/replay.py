@@ -42,7 +42,9 @@ class Replay:
         self.links = np.zeros((size, 3), np.int64)
         self.payoffs = np.zeros((size, 2), np.float32)
         self._stored_at = np.zeros(size, np.int64)
-        self.written = self.oldest = self.added = 0
+        # Each state's cell and bonus under `Novelty`, for the states that have been handed out by `unread`.
+        self.cells, self.bonuses = np.zeros(self.rows, np.int32), np.zeros(self.rows, np.float32)
+        self.read = self.written = self.oldest = self.added = 0
         self.shielded = False  # whether `masks` hold what a shield allowed
         self._current = [0] * n_envs
         # For each environment, [state, action, reward] of the steps that wait for n rewards.
@@ -116,9 +118,10 @@ class Replay:
         """End the returns that wait for more rewards, and let them bootstrap from the present state."""
         self._flush(env_index, self.gamma)
 
-    def rows_since(self, first: int) -> np.ndarray:
-        """Those of the states that were written after the `first` so many, as far as they are still here."""
-        return np.arange(max(first, self.written - self.rows), self.written) % self.rows
+    def unread(self) -> np.ndarray:
+        """The rows of the states that have been written since the last call."""
+        first, self.read = max(self.read, self.written - self.rows), self.written
+        return np.arange(first, self.written) % self.rows
 
     def pick(self, generator: np.random.Generator, out: np.ndarray) -> None:
         """Fill `out` with the rows of uniformly drawn transitions."""

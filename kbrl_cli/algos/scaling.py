@@ -13,7 +13,6 @@ class InputRange:
     """The range of each input in the first training steps, beside its declared bounds."""
 
     STATE = ("settled", "_low", "_high")
-    seen = 0  # the states that it need not be shown again
 
     def __init__(self, space: gym.spaces.Box) -> None:
         self._bounds = np.stack([space.low, space.high], axis=1).astype(np.float64)
@@ -44,25 +43,25 @@ class InputRange:
 class InputMoments:
     """The running mean and deviation of each input. Declared bounds play no part, so units do not matter."""
 
-    STATE = ("seen", "_mean", "_squares", "_low", "_high")
-    settled = False
+    STATE = ("settled", "_count", "_mean", "_squares", "_low", "_high")
 
     def __init__(self, space: gym.spaces.Box) -> None:
-        self.seen, (self._mean, self._squares) = 0, np.zeros((2, *space.shape))
+        self.settled = False  # true only where a network came without these statistics
+        self._count, (self._mean, self._squares) = 0, np.zeros((2, *space.shape))
         self._low, self._high = np.full(space.shape, np.inf), np.full(space.shape, -np.inf)
 
-    def observe(self, observations: np.ndarray, step: int) -> tuple[np.ndarray, np.ndarray]:
+    def observe(self, observations: np.ndarray, step: int = 0) -> tuple[np.ndarray, np.ndarray]:
         """Take in a batch that has not been seen before; give each input's centre and factor."""
         np.minimum(self._low, observations.min(0), out=self._low)
         np.maximum(self._high, observations.max(0), out=self._high)
         # Welford's update, for a batch.
-        self.seen += len(observations)
+        self._count += len(observations)
         offsets = observations - self._mean
-        self._mean += offsets.sum(0) / self.seen
+        self._mean += offsets.sum(0) / self._count
         self._squares += (offsets * (observations - self._mean)).sum(0)
 
         furthest = np.maximum(self._high - self._mean, self._mean - self._low)
-        width = np.maximum(np.sqrt(self._squares.clip(0) / self.seen), furthest / WIDEST)
+        width = np.maximum(np.sqrt(self._squares.clip(0) / self._count), furthest / WIDEST)
         # An input that has never changed has no scale yet, and is left out until it does.
         return self._mean, np.divide(1, width, out=np.zeros_like(width), where=self._high > self._low)
 
