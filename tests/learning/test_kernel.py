@@ -49,7 +49,8 @@ PAIRINGS = sorted(set(product(ALGOS, ["teach", "override"])) - {("dqn", "teach")
 @needs_compiler
 @pytest.mark.parametrize(("algo", "method"), PAIRINGS)
 def test_compiled_equals_eager(trained, algo, method):
-    compiled, eager = trained(algo, True, method), trained(algo, False, method)
+    settings = {"scale_inputs": "standard", "novelty": 0.3, "activation_fn": "norm_relu"}
+    compiled, eager = (trained(algo, compile, method, **settings) for compile in (True, False))
     assert (eager.objective.auxiliary is not None) == (method == "teach")
     assert (eager.weights - eager._initial).abs().max() > 1e-3
     assert_close(compiled, eager)

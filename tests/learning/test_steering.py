@@ -87,7 +87,9 @@ def test_explore_advises_exactly_the_exploring_steps():
 def test_the_advice_rate_follows_the_schedule(run, doors):
     assert Schedule(0.8, 0.5, 100).at(200) == 0.2
     timing = {"p0": 0.8, "decay": 0.25, "decay_steps": 1000, "steps": 2000, "eval_freq": 1000}
-    summary = run(method="override", hyperparams={"train_freq": 2000}, allowed="none", **timing, **doors("go(1)."))
+    summary = run(
+        method="override", hyperparams={"train_freq": 2000}, allowed="none", **timing, **doors("go(1).")
+    )
     progress = pd.read_csv(summary["folder"] / "progress.csv")
     assert progress.advice_probability.tolist() == [0.2, 0.05]
     np.testing.assert_allclose(progress.advice_rate, np.array([0.6, 0.15]) / np.log(4), atol=0.04)

@@ -8,6 +8,7 @@ import sb3_contrib
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.logger import Logger
+from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from stable_baselines3.common.utils import LinearSchedule
 
 from kbrl_cli.runs.saved import open_run
@@ -16,11 +17,13 @@ STOCK = {"dqn": sb3.DQN, "qrdqn": sb3_contrib.QRDQN, "a2c": sb3.A2C, "ppo": sb3.
 TOLERANCE = 2e-6
 
 
-def twin(algo, ours, **settings):
+def twin(algo, ours, optimiser=(), **settings):
     """A stock model with the weights of `ours`."""
     # Not the optimiser's options, which stock must arrive at by itself.
     network = {key: value for key, value in ours.policy_kwargs.items() if not key.startswith("optimizer")}
-    stock = STOCK[algo](ours.policy_class, ours.env, policy_kwargs=network, device="cpu", **settings)
+    stock = STOCK[algo](
+        ours.policy_class, ours.env, policy_kwargs=network | dict(optimiser), device="cpu", **settings
+    )
     stock.policy.load_state_dict(ours.policy.state_dict())
     stock.set_logger(Logger(None, []))
     return stock
@@ -96,6 +99,7 @@ def fill(stock, rounds, following):
     ("algo", "settings"),
     [
         ("a2c", {}),
+        ("a2c", {"optimizer_class": "RMSpropTFLike", "optimizer_eps": 1e-5}),
         ("a2c", {"use_rms_prop": False, "normalize_advantage": True, "ent_coef": 0.1, "gae_lambda": 0.9}),
         ("ppo", {"batch_size": 16, "n_epochs": 3}),
         (
@@ -115,7 +119,11 @@ def test_on_policy_learners_update_as_stock(make, weights, monkeypatch, algo, se
         steps=200,
         allowed="none",
     )
-    stock = twin(algo, ours, n_steps=n_steps, learning_rate=LinearSchedule(1e-3, 0, 1), **settings)
+    given = {key: value for key, value in settings.items() if not key.startswith("optimizer")}
+    optimiser = (
+        {"optimizer_class": RMSpropTFLike, "optimizer_kwargs": {"eps": 1e-5}} if given != settings else {}
+    )
+    stock = twin(algo, ours, optimiser, n_steps=n_steps, learning_rate=LinearSchedule(1e-3, 0, 1), **given)
     start, generator = weights(ours), ours.generator
 
     def permutation(size):

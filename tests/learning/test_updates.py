@@ -48,7 +48,9 @@ def test_dqn_and_double_dqn_have_their_own_targets(make, algo, next_value):
 
 
 def test_discrete_sac_has_a_soft_target_over_the_allowed_actions(make):
-    learner = make("discrete-sac", hyperparams={"net_arch": [], "gamma": 0.5, "initial_ent_coef": 2.0}, allowed="none")
+    learner = make(
+        "discrete-sac", hyperparams={"net_arch": [], "gamma": 0.5, "initial_ent_coef": 2.0}, allowed="none"
+    )
     online, target = learner.q_net, learner.q_net_target
     set_outputs(online.actor, [math.log(2), 0.0, 0.0, 50.0])
     set_outputs(online.first, [0.0, 1.0, 0.0, 7.0])
@@ -174,7 +176,9 @@ def test_normalised_rewards_make_the_scale_of_rewards_irrelevant(make, algo):
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-@pytest.mark.parametrize(("net_arch", "activation"), [([16, 8], "relu"), ([8], "tanh"), ([], "relu")])
+@pytest.mark.parametrize(
+    ("net_arch", "activation"), [([16, 8], "relu"), ([8], "tanh"), ([8, 8], "norm_relu"), ([], "relu")]
+)
 def test_acting_in_numpy_equals_the_torch_network_as_it_learns(make, algo, net_arch, activation):
     learner = make(
         algo, hyperparams={"net_arch": net_arch, "activation_fn": activation, "scale_inputs": True}
@@ -193,6 +197,7 @@ def test_acting_in_numpy_equals_the_torch_network_as_it_learns(make, algo, net_a
         wanted = (learner.q_net.actor if algo == "discrete-sac" else learner.q_net)(inputs)
     assert learner.scores(obs).dtype == np.float32
     np.testing.assert_allclose(learner.scores(obs), wanted.detach(), atol=1e-5)
+    np.testing.assert_allclose(learner.scores(obs[:1]), wanted.detach()[:1], atol=1e-5)
     assert np.abs(learner.scores(obs) - untrained).max() > 1e-3
 
 
