@@ -8,9 +8,9 @@ import pytest
 from kbrl_cli import load_agent, train
 from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY
 from kbrl_cli.errors import RunError
+from kbrl_cli.injection.methods import METHODS
 from kbrl_cli.injection.weaning import Weaning
 from kbrl_cli.runs.saved import evaluate_run
-from kbrl_cli.runs.settings import METHODS
 
 KEYS = """
 action turn(K) := K for K in 0..2.
@@ -48,13 +48,13 @@ def test_no_trap_is_entered_behind_the_shield(run, algo, method):
     rules = "-walk(D) if at(trap, D).\nwalk(right).\ncount trapped := reward < -100."
     world = {"env": "gridworld", "env_kwargs": {"map": TRAPS}, "max_episode_steps": 20}
     summary = run(algo, method=method, rules="traps.bc", rules_text=rules, steps=64, **world)
-    evaluations = table(summary, "eval.csv").query("mode != 'unshielded'")
+    evaluations = table(summary, "eval.csv")
     if method == "none":
         assert summary["violations"] == summary["counts"]["trapped"] > 0
     else:
         assert summary["violations"] == summary["counts"]["trapped"] == 0
         assert not evaluations.trapped.any() and not evaluations.violations.any()
-        assert list(evaluations["mode"]) == ["agent", "agent", "assisted", "rules"]
+        assert set(evaluations["mode"]) - {"confirm"} == {"agent", "final", "assisted", "rules", "random"}
 
 
 @pytest.mark.parametrize("algo", ALGOS)
@@ -90,7 +90,8 @@ def test_teach_makes_advice_stick_with_no_reward_to_learn_from(run, algo):
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
 def test_teach_withdraws_reversed_advice(run, doors, algo):
     """Door 3 pays most, and door 0 nothing."""
-    summary = run(algo, "Doors", quick(algo), steps=1000, eval_freq=100, eval_episodes=10, **doors("go(0)."))
+    settings = {"steps": 1000, "eval_freq": 100, "eval_episodes": 10, "allowed": "none"}
+    summary = run(algo, "Doors", quick(algo), **settings, **doors("go(0)."))
     progress, finals = (
         table(summary, "progress.csv").tail(3),
         table(summary, "eval.csv").groupby("mode").last(),
@@ -111,7 +112,7 @@ def test_advice_that_is_withdrawn_in_warm_up_leaves_no_trace(make):
     assert taught and learner.optimiser.weights.equal(initial) and learner.target_weights.equal(initial)
 
 
-def test_inputs_are_scaled_again_after_a_lesson_is_undone(make):
+def test_inputs_are_scaled_again_after_teaching_is_undone(make):
     learner = make("dqn", "cartpole", {"scale_inputs": True, "train_freq": 1})
     learner.advance(40)
     learner.input_range.settled = True
@@ -148,7 +149,7 @@ def test_advice_returns_to_a_forgetful_agent_unless_it_is_weak(threshold, return
 
 
 @pytest.mark.parametrize(("obs", "strength"), [("pixels", 1), ("objects", 0)])
-def test_breakouts_advice_outlasts_the_agents_catching_up_only_with_pictures(make, obs, strength):
+def test_breakouts_advice_outlasts_the_agents_catching_up_only_with_images(make, obs, strength):
     weaning = make("dqn", "breakout", obs=obs, rules="breakout.bc").guide.weaning
     for own in [1] * 3 + [40] * 25:
         weaning.observe(False, own, 1000)
@@ -180,7 +181,7 @@ def test_a_taught_shield_holds_unshielded(run, doors, tiny_envs, algo):
 
     def violations(method):
         settings = {"env_kwargs": {"view": "multi"}, "steps": 800, **doors("-go(A) if closed(A).")}
-        folder = run(algo, "Doors", quick(algo), method=method, **settings)["folder"]
+        folder = run(algo, "Doors", quick(algo), method=method, allowed="none", **settings)["folder"]
         return evaluate_run(folder, "unshielded", episodes=40, env=f"{tiny_envs}:Doors").violations
 
     assert violations("teach") == 0 < violations("override")

@@ -234,12 +234,12 @@ def test_a_change_that_would_be_ignored_is_refused(model_for, new_env, reason):
         during.learn(5, lambda step, _: CHANGES[reason](step["self"]) or True)
 
 
-def test_small_networks_stay_on_the_cpu_beside_a_gpu(new_env, run, tiny_envs, monkeypatch):
-    folder = run(device="cpu", steps=32)["folder"]
+def test_small_networks_stay_on_the_cpu_beside_a_gpu(new_env, run, monkeypatch):
+    folder = run(device="cpu", steps=32, allowed="none")["folder"]
     # With no real GPU behind it, any tensor that is sent there raises.
     monkeypatch.setattr("stable_baselines3.common.base_class.get_device", gpu_if_auto)
     assert DQN("MlpPolicy", new_env(), buffer_size=10).device.type == "cpu"
-    assert load_agent(folder, env=new_env()).act(np.zeros(2, np.float32)) in range(4)
+    assert load_agent(folder).act(np.zeros(2, np.float32)) in range(4)
 
 
 def gpu_if_auto(device):

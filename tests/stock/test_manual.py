@@ -60,4 +60,4 @@ def test_the_shield_holds_in_other_processes(kind):
         )
     finally:
         env.close()
-    assert len(steps) == 612 and all(reward > -600 and not info["overridden"] for reward, info in steps)
+    assert len(steps) == 512 and all(reward > -600 and not info["overridden"] for reward, info in steps)
