@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from kbrl_cli.algos.hyperparams import FALLING
-from kbrl_cli.algos.off_policy import Replaying
+from kbrl_cli.algos.replaying import Replaying
 from kbrl_cli.errors import UserError
 from kbrl_cli.reading import read_json
 from kbrl_cli.runs.checkpoint import CHECKPOINT, END_STATE, damaged, read_state

@@ -20,6 +20,7 @@ from kbrl_cli.sweeps.tuning.preset_file import preset_text
 from kbrl_cli.sweeps.tuning.ranges import Choices, Interval, parse_range
 from kbrl_cli.sweeps.tuning.record import Budget
 from kbrl_cli.sweeps.tuning.runner import Runner
+from kbrl_cli.sweeps.tuning.space import default_learner_ranges
 
 WRONG_SIGN = """\
 let damping := -0.5.
@@ -272,3 +273,10 @@ def test_without_optuna_the_install_command_is_named(kbrl, monkeypatch):
         monkeypatch.delitem(sys.modules, name)
     monkeypatch.setitem(sys.modules, "optuna", None)
     assert "pip install '.[tune]'" in kbrl("tune --env cartpole", status=2)
+
+
+def test_the_default_ranges_keep_scaling_that_fits_any_units():
+    ours, stock = (
+        default_learner_ranges(resolve(env="Acrobot-v1", preset=each), ()) for each in (None, "sb3")
+    )
+    assert stock.keys() - ours.keys() == {"scale_inputs", "normalize_rewards"}

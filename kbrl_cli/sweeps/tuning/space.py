@@ -30,10 +30,13 @@ def default_learner_ranges(settings: RunSettings, fixed: Collection[str]) -> dic
     ranges = {
         "learning_rate": "lin_5e-5..lin_1e-3" if images else "lin_3e-4..lin_6e-3",
         "gamma": "0.95..0.998",
-        "normalize_rewards": "true,false",
-        "reward_scale": "0.01..1",
     }
-    if not images:
+    # Scaling by running statistics fits any units, so it is kept where the starting settings have it.
+    if own["normalize_rewards"] == "return":
+        ranges["reward_scale"] = "0.3..10"
+    else:
+        ranges |= {"normalize_rewards": "true,false", "reward_scale": "0.01..1"}
+    if not images and own["scale_inputs"] != "standard":
         ranges["scale_inputs"] = "true,false"
 
     if algo in ON_POLICY:
