@@ -181,9 +181,12 @@ class Learner(BaseAlgorithm):
             if env_index == 0:
                 self._prefer()
                 if stepper:
-                    self._planned = [self._choose(index) for index in range(n_envs)]
-                    stepper.step([action for action, _ in self._planned])
-            action, p = self._planned[env_index] if stepper else self._choose(env_index)
+                    self._step_all(stepper)
+            if stepper:
+                action, p = self._planned[env_index]
+            else:
+                p = guide.probability(self.num_timesteps, env_index)
+                action = guide.choose(task, self._preferences[env_index], p, self._exploring[env_index])
             reward, terminated, truncated = task.step(action)
             self.num_timesteps += 1
 
@@ -205,13 +208,13 @@ class Learner(BaseAlgorithm):
             if env_index == n_envs - 1:
                 self._after_round()
 
-    def _choose(self, env_index: int) -> tuple[int, float]:
-        """This round's action in one environment, and the probability that advice had."""
+    def _step_all(self, stepper: VecStepper) -> None:
+        """A `VecEnv` needs the whole round's actions at once."""
         guide, step = self.guide, self.num_timesteps
-        p = guide.probability(step - step % self.n_envs + env_index, env_index)
-        return guide.choose(
-            self.tasks[env_index], self._preferences[env_index], p, self._exploring[env_index]
-        ), p
+        chances = [guide.probability(step + index, index) for index in range(self.n_envs)]
+        actions = list(map(guide.choose, self.tasks, self._preferences, chances, self._exploring))
+        self._planned = list(zip(actions, chances, strict=True))
+        stepper.step(actions)
 
     def dump_logs(self, iteration: int = 0) -> None:
         """Write the latest figures to the logger, under SB3's tags."""

@@ -12,7 +12,6 @@ from kbrl_cli.algos.replaying import Replaying
 from kbrl_cli.algos.updates.descent import Objective, Rate
 from kbrl_cli.algos.updates.off_policy import QLoss, QuantileLoss, SoftLoss
 from kbrl_cli.injection.steering import epsilon_greedy, softmax_sample
-from kbrl_cli.injection.task import Task
 
 
 class EpsilonGreedy(Replaying):
@@ -46,14 +45,8 @@ class EpsilonGreedy(Replaying):
         self._preferences, self._exploring = epsilon_greedy(
             rate, self._current_scores, self.n_envs, self.tasks[0].n_actions, self.generator
         )
-        self.explored += sum(self._exploring)
-
-    def _store(
-        self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
-    ) -> None:
-        if self.cut_returns and self._exploring[env_index]:
-            self.replay.cut(env_index)
-        super()._store(env_index, task, action, p, reward, final, done)
+        if True in self._exploring:
+            self.explored += sum(self._exploring)
 
     def _figures(self) -> dict[str, float]:
         return super()._figures() | {"rollout/exploration_rate": self.exploration_rate}

@@ -82,11 +82,12 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         if len(rollout) < rollout.size:
             return
         rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor(), self._bonuses())
-        self._set_teaching()
+        teaching = self._set_teaching()
         self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = self.ent_coef, self.vf_coef
-        self.optimiser.clip_gradients(self.max_grad_norm)
+        self.optimiser.rates[Rate.MAX_GRAD_NORM] = self.max_grad_norm
         self._update()
-        self._rehearse()
+        if teaching:
+            self._rehearse()
         if self.guide.weaning.outgrown and not self._loosened:
             # A policy that has settled on weak rules is slower to leave them than a new one is to learn.
             self._loosened = True

@@ -60,12 +60,9 @@ class Optimiser:
         self.rates = self._rates.data.cast("B").cast("f")  # the quickest way to write one number
         self.rates[Rate.FIRST_DECAY], self.rates[Rate.SECOND_DECAY] = self._decays
         self.rates[Rate.INNER_EPSILON if self._tf_like else Rate.EPSILON] = options["eps"]
-        self.clip_gradients(None)
+        self.rates[Rate.MAX_GRAD_NORM] = NO_LIMIT
         for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE, Rate.TEACH_MARGIN):
             self.rates[rate] = 1.0
-
-    def clip_gradients(self, max_norm: float | None) -> None:
-        self.rates[Rate.MAX_GRAD_NORM] = max_norm or NO_LIMIT
 
     def mark(self) -> None:
         """Keep the present weights for `start_over`."""

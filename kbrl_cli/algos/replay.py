@@ -154,8 +154,9 @@ class Replay:
             total = reward + self.gamma * total
         row, action, _ = pending.popleft()
         slot = self.added % self.buffer_size
-        self.links[slot] = row, next_row, action
-        self.payoffs[slot] = total, last_discount * self.gamma ** len(pending)
+        links, payoffs = self.links, self.payoffs  # Single numbers are written sooner than a tuple.
+        links[slot, 0], links[slot, 1], links[slot, 2] = row, next_row, action
+        payoffs[slot, 0], payoffs[slot, 1] = total, last_discount * self.gamma ** len(pending)
         self._stored_at[slot] = self.written
         self.added += 1
         if self.added - self.oldest > self.buffer_size:

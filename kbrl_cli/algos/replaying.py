@@ -40,6 +40,7 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
     target_update_interval: int
     target_weights: torch.Tensor
     picks: np.ndarray
+    cut_returns = False
     updates_from = 0
     """No update is made before this step, so that a run which lost its replay can fill it again."""
 
@@ -126,6 +127,8 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
     def _store(
         self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
     ) -> None:
+        if self.cut_returns and self._exploring[env_index]:
+            self.replay.cut(env_index)
         self.replay.add(env_index, action, reward, task.obs, self.guide.steering.masks(task), final)
 
     def _current_scores(self) -> np.ndarray:
@@ -191,14 +194,13 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
             return
         if optimiser.steps % RESCALE_EVERY == 0:
             self._take_in_states()
-        optimiser.rates[Rate.REINFORCE] = warm
+        rates = optimiser.rates
+        rates[Rate.REINFORCE], rates[Rate.MAX_GRAD_NORM] = warm, self.max_grad_norm or NO_LIMIT
         factor = self._reward_factor()
         if self._vec_normalize_env:
             factor = self._take_statistics(self._vec_normalize_env, factor)
-        optimiser.rates[Rate.REWARD_SCALE] = factor
-        optimiser.rates[Rate.NOVELTY] = self.novelty and self._novelty_weight()
-        optimiser.clip_gradients(self.max_grad_norm)
-        optimiser.rates[Rate.TEACH_MARGIN] = MARGIN * (self.largest_reward or 1) * factor
+        rates[Rate.REWARD_SCALE], rates[Rate.NOVELTY] = factor, self.novelty and self._novelty_weight()
+        rates[Rate.TEACH_MARGIN] = MARGIN * (self.largest_reward or 1) * factor
         for _ in range(self._updates):
             self.replay.pick(self.generator, self.picks)
             optimiser.step(self._learning_rate())

@@ -70,6 +70,10 @@ def epsilon_greedy(
     generator: np.random.Generator,
 ) -> tuple[list[list[float]], list[bool]]:
     """Each environment's preferences, and whether they are random. `values` gives (n_envs, actions)."""
+    if n_envs == 1:  # the usual case, without the loops that would cost as much as a layer
+        if generator.random() < epsilon:
+            return [generator.random(actions).tolist()], [True]
+        return values().tolist(), [False]
     exploring = [generator.random() < epsilon for _ in range(n_envs)]
     preferences: list[list[float]] = [[]] * n_envs if all(exploring) else values().tolist()
     for env_index, explores in enumerate(exploring):

@@ -3,6 +3,7 @@
 import random
 from collections.abc import Iterator
 from contextlib import contextmanager
+from math import isfinite
 from pathlib import Path
 from typing import Any
 
@@ -49,7 +50,8 @@ class Agent:
         # A batch of one would otherwise pass through the network, and always give the first action.
         if task.obs.shape != task.encoder.space.shape:
             raise self._misfit(f"this one has the shape {np.shape(obs)}")
-        if task.obs.dtype.kind == "f" and not np.isfinite(task.obs).all():
+        # The product is much the quicker test, but may also overflow.
+        if not (isfinite(np.vdot(task.obs, task.obs)) or np.isfinite(task.obs).all()):
             raise self._misfit("this one holds NaN or infinity")
         preferences = self._player.prefer([task], [self._random])[0]
         action = task.first_id + self._player.choose(task, preferences, self._random)[1]

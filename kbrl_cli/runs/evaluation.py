@@ -96,13 +96,14 @@ class Evaluation:
 
     def _play_side_by_side(self, seeds: Sequence[int]) -> None:
         player, tasks = self._player, self._tasks[: len(seeds)]
+        choose, advised = player.steering.choose, player.advised
         playing, capped = list(tasks), set()
         randoms = [_start(player, task, seed) for task, seed in zip(tasks, seeds, strict=True)]
         while playing:
             preferences = player.prefer(playing, randoms)
             for i in reversed(range(len(playing))):
                 task = playing[i]
-                proposed, action = player.choose(task, preferences[i], randoms[i])
+                proposed, action = choose(task, preferences[i], advised, randoms[i])
                 self._forbidden_choices += proposed + task.first_id in task.decision.unsafe
                 _, terminated, truncated = task.step(action)
                 if terminated or truncated or len(task.actions) == self._cap:
