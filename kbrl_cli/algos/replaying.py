@@ -115,7 +115,9 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         guide, normalised = self.guide, self.replay_normaliser is not None
         tables = [self.replay.bonuses, *self.replay.tables]
         network = self.policy.get_submodule(self.network_name)
-        objective = self._objective(network, guide.steering, loss_of(guide.method), normalised)
+        objective = self._objective(
+            network, guide.steering, loss_of(guide.method), normalised, bool(self.visits)
+        )
         self._statistics = np.ones((4, *self.replay.states.shape[1:]), np.float32)
         arrays = [*[self._statistics] * normalised, self.picks, *tables]
         inputs = [self.target_weights, *map(torch.from_numpy, arrays)]

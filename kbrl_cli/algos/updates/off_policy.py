@@ -53,6 +53,7 @@ class ReplayLoss:
     steering: Steering
     auxiliary: AuxiliaryLoss | None
     normalised: bool
+    novelty: bool
 
     def _batch(self, rates: Tensor, inputs: tuple[Tensor, ...]) -> Batch:
         # The tables stay in main memory.
@@ -64,7 +65,8 @@ class ReplayLoss:
             obs, next_obs = (((o - mean) * factor).clamp(-limit, limit) for o in (batch.obs, batch.next_obs))
             batch = batch._replace(obs=obs, next_obs=next_obs)
             returns = returns.clamp(-return_limit.amax(), return_limit.amax())
-        returns = returns + rates[Rate.NOVELTY] * bonuses[links[picks][:, 1]].to(rates.device)
+        if self.novelty:
+            returns = returns + rates[Rate.NOVELTY] * bonuses[links[picks][:, 1]].to(rates.device)
         return batch._replace(returns=returns, next_allowed=target_mask(self.steering, batch.next_allowed))
 
     def _with_auxiliary(
