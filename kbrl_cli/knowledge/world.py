@@ -6,6 +6,8 @@ from typing import Any
 
 from gymnasium import spaces
 
+from kbrl_cli.knowledge.components.space import ActionSpace
+
 
 @dataclass(frozen=True)
 class Array:
@@ -48,11 +50,21 @@ class World:
     name: str
     observation: Layout
     actions: range
+    """The ids of a Discrete space. Empty if the action has `components`."""
     vocabulary: tuple[str, str] | None = None
     """The name and text of the rule file that is loaded before the user's."""
     has_ram: bool = False
     reserved_counts: frozenset[str] = frozenset()
     raw: RawObservation = RawObservation()
+    components: ActionSpace | None = None
+    """The action space, unless it is Discrete."""
+
+
+def actions_of(space: spaces.Space) -> tuple[range, ActionSpace | None]:
+    """`World.actions` and `World.components`."""
+    if isinstance(space, spaces.Discrete):
+        return range(int(space.start), int(space.start + space.n)), None
+    return range(0), ActionSpace.of(space)
 
 
 def layout_of(space: spaces.Space) -> Layout:

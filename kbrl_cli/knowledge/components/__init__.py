@@ -1,0 +1,1 @@
+"""Actions with components: their spaces, conditions on `act`, and what those allow and advise."""

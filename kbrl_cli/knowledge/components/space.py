@@ -1,0 +1,229 @@
+"""Any action space as an ordered list of components, each with the values that a learner chooses among."""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from kbrl_cli.errors import UserError
+
+DEFAULT_LEVELS = 11
+WHOLE_UP_TO = 32
+"""By default, a Box of integers with at most this many values keeps them all."""
+MOST_COMPONENTS = 256
+MOST_VALUES = 4096
+
+Path = tuple[str | int, ...]
+Number = Any
+"""A Python integer, or a NumPy float of the space's own precision."""
+
+
+@dataclass(frozen=True)
+class Component:
+    """One number of an action. An *index* is a position in `values`, which rise."""
+
+    path: Path
+    values: tuple[Number, ...]
+    dtype: str
+    in_box: bool
+    """If so it is a quantity, and the environment also takes what lies between `values`."""
+
+    @property
+    def name(self) -> str:
+        """As a rule file writes it, such as `act["order"][2]`."""
+        return "act" + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in self.path)
+
+    @property
+    def low(self) -> Number:
+        return self.values[0]
+
+    @property
+    def high(self) -> Number:
+        return self.values[-1]
+
+    @cached_property
+    def is_float(self) -> bool:
+        return np.dtype(self.dtype).kind == "f"
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        """Whether the environment takes values that are not among `values`."""
+        return bool(self.low < self.high) if self.is_float else len(self.values) <= self.high - self.low
+
+    def cast(self, value: float) -> Number:
+        """The nearest value that the environment takes."""
+        value = min(max(value, self.low), self.high)
+        return type(self.low)(value) if self.is_float else math.floor(value + 0.5)
+
+    def nearest(self, value: float) -> int:
+        """The index of the nearest of `values`."""
+        return int(np.abs(self._floats - min(max(float(value), self._floats[0]), self._floats[-1])).argmin())
+
+    @cached_property
+    def _floats(self) -> np.ndarray:
+        return np.array(self.values, np.float64)
+
+
+@dataclass(frozen=True)
+class _Block:
+    """A Discrete, MultiDiscrete, MultiBinary or Box, whose components start at `start`."""
+
+    start: int
+    shape: tuple[int, ...]
+    dtype: str
+    is_discrete: bool
+
+
+@dataclass(frozen=True)
+class _Parts:
+    parts: tuple[tuple[str | int, "_Block | _Parts"], ...]
+    is_dict: bool
+
+
+@dataclass(frozen=True)
+class ActionSpace:
+    """Hashable, unlike Gymnasium's spaces. Components are in the order of `gymnasium.spaces.flatten`.
+
+    An *action* is what `env.step` takes. Its *values* are its numbers in order, in the environment's units.
+    """
+
+    components: tuple[Component, ...]
+    tree: _Block | _Parts
+
+    @staticmethod
+    def of(space: spaces.Space, levels: int | None = None) -> "ActionSpace":
+        """`levels` is how many values each component of a Box has."""
+        if levels is not None and not 2 <= levels <= MOST_VALUES:
+            raise UserError(f"a Box needs 2 to {MOST_VALUES:,} levels, not {levels}")
+        components: list[Component] = []
+        tree = _describe(space, (), levels, components)
+        if not components:
+            raise UserError(f"the action space {space} has no components")
+        return ActionSpace(tuple(components), tree)
+
+    @cached_property
+    def sizes(self) -> tuple[int, ...]:
+        return tuple(len(component.values) for component in self.components)
+
+    def __len__(self) -> int:
+        return len(self.components)
+
+    def action(self, indices: Sequence[int]) -> Any:
+        """The action with the value at each component's index."""
+        return self.pack([each.values[index] for each, index in zip(self.components, indices, strict=True)])
+
+    def indices(self, action: Any) -> tuple[int, ...]:
+        """Each component's nearest index."""
+        return tuple(map(Component.nearest, self.components, self.values(action)))
+
+    def pack(self, values: Sequence[Number]) -> Any:
+        """The action that has these values."""
+        return _pack(self.tree, values)
+
+    def values(self, action: Any) -> list[Number]:
+        """The values of `action`. Those of a Box are clipped to it, and anything else outside is an error."""
+        values = []
+        for component, value in zip(self.components, self.numbers(action), strict=True):
+            if not isinstance(value, int | float) or math.isnan(value):
+                raise UserError(f"{component.name} is {value!r}, where a number is needed")
+            values.append(cast := component.cast(value))
+            if cast != value and not component.in_box:
+                raise UserError(
+                    f"{component.name} is {value}, and not one of {component.low} to {component.high}"
+                )
+        return values
+
+    def numbers(self, action: Any) -> list[Any]:
+        """What `action` holds for each component, unchecked: None for a part that is None or left out."""
+        return list(_unpack(self.tree, action, ()))
+
+
+def _describe(space: spaces.Space, path: Path, levels: int | None, found: list[Component]) -> _Block | _Parts:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
+        parts = tuple((key, _describe(part, (*path, key), levels, found)) for key, part in items)
+        return _Parts(parts, isinstance(space, spaces.Dict))
+    if isinstance(space, spaces.Box):
+        low, high = space.low, space.high
+        if not space.is_bounded() or max(np.abs([low, high], dtype=float).flat, default=0) >= 1e18:
+            raise UserError(
+                f"the action space {space} is unbounded, so it cannot be cut into levels: give it finite "
+                "bounds, as with `gymnasium.wrappers.TransformAction(env, lambda a: a, Box(low, high))`"
+            )
+    elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        low = np.asarray(space.start, np.int64)
+        high = low + (space.n if isinstance(space, spaces.Discrete) else space.nvec) - 1
+    elif isinstance(space, spaces.MultiBinary):
+        low, high = np.zeros(space.shape, int), np.ones(space.shape, int)
+    else:
+        raise UserError(
+            f"the action space {space} is not supported: use Discrete, MultiDiscrete, MultiBinary, Box, "
+            "or a Dict or Tuple of them"
+        )
+    if len(found) + low.size > MOST_COMPONENTS:
+        raise UserError(
+            f"the action has at least {len(found) + low.size:,} components: the limit is {MOST_COMPONENTS}"
+        )
+    block = _Block(len(found), low.shape, str(space.dtype), isinstance(space, spaces.Discrete))
+    for at in np.ndindex(low.shape):
+        if in_box := isinstance(space, spaces.Box):
+            values = _levels(low[at], high[at], levels)
+        elif (size := int(high[at]) - int(low[at]) + 1) > MOST_VALUES and (path or not block.is_discrete):
+            raise UserError(f"a component of the action has {size:,} values: the limit is {MOST_VALUES:,}")
+        else:
+            values = tuple(range(int(low[at]), int(high[at]) + 1))
+        found.append(Component((*path, *at), values, block.dtype, in_box))
+    return block
+
+
+def _levels(low: Any, high: Any, levels: int | None) -> tuple[Number, ...]:
+    """Evenly spaced from `low` to `high`. Zero, which mostly means doing nothing, replaces its nearest."""
+    is_float = low.dtype.kind == "f"
+    if not is_float and int(high) - int(low) < (levels or WHOLE_UP_TO):
+        return tuple(range(int(low), int(high) + 1))
+    steps = (levels or DEFAULT_LEVELS) - 1
+    # From the bounds as they were written, so that 0.3 is the float that a rule's `0.3` is.
+    first, last = (float(str(bound)) for bound in (low, high))
+    inner = [float(f"{(first * (steps - at) + last * at) / steps:.15g}") for at in range(1, steps)]
+    if inner and low < 0 < high:
+        inner[int(np.abs(inner).argmin())] = 0.0
+    values = {low, high, *map(type(low), inner)} if is_float else {int(low), int(high), *map(round, inner)}
+    return tuple(sorted(values))
+
+
+def _pack(tree: _Block | _Parts, values: Sequence[Number]) -> Any:
+    if isinstance(tree, _Parts):
+        parts = {key: _pack(part, values) for key, part in tree.parts}
+        return parts if tree.is_dict else tuple(parts.values())
+    if tree.is_discrete:
+        return int(values[tree.start])
+    return np.array(values[tree.start : tree.start + math.prod(tree.shape)], tree.dtype).reshape(tree.shape)
+
+
+def _unpack(tree: _Block | _Parts, action: Any, path: Path) -> Iterator[Any]:
+    name = Component(path, (), "", False).name if path else "the action"
+    if isinstance(tree, _Block):
+        size = math.prod(tree.shape)
+        array = np.asarray([None] * size if action is None else action, dtype=object)
+        if array.size != size or (array.ndim > 1 and array.squeeze().shape != _squeezed(tree.shape)):
+            raise UserError(f"{name} has shape {array.shape}, where the space has {tree.shape}")
+        yield from (item.item() if isinstance(item, np.generic) else item for item in array.flat)
+        return
+    keys = [key for key, _ in tree.parts]
+    if action is None:
+        action = {}
+    elif not tree.is_dict and isinstance(action, tuple | list | np.ndarray) and len(action) == len(keys):
+        action = dict(enumerate(action))
+    elif not (tree.is_dict and isinstance(action, dict) and action.keys() <= set(keys)):
+        wanted = f"a dictionary with the keys {keys}" if tree.is_dict else f"a tuple of {len(keys)} parts"
+        raise UserError(f"{name} must be {wanted}")
+    for key, part in tree.parts:
+        yield from _unpack(part, action.get(key), (*path, key))
+
+
+def _squeezed(shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(size for size in shape if size != 1)
