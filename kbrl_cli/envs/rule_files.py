@@ -77,6 +77,7 @@ def build_rules(
     allowed: str | None = None,
     without: Sequence[int] = (),
     constants: Mapping[str, float] | None = None,
+    with_features: bool = True,
 ) -> Rules:
     """`text`, with the Python functions named as `module:function`. `allowed` may also be `env`."""
     functions = []
@@ -88,7 +89,7 @@ def build_rules(
                 allowed, True, _own_mask if allowed == "env" else partial(_user_function, allowed, True)
             )
         )
-    return Rules(name, text, world_of(env), functions, without, env, constants)
+    return Rules(name, text, world_of(env), functions, without, env, constants, with_features)
 
 
 def world_of(env: gym.Env) -> World:

@@ -40,6 +40,9 @@ class Rules:
     `without` has the positions in `statements` that are switched off, and `constants` new values for
     constant `let`s. `env` is read only for its action mask, for the observation beneath its
     wrappers, and for the RAM of an Atari game whose `info` lacks it.
+
+    After `decide`, `progress` is the state's potential, and `memory` is what the network is given beside
+    the observation: the rules' memory, then the features. A baseline is built without `with_features`.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class Rules:
         without: Sequence[int] = (),
         env: Any = None,
         constants: Mapping[str, float] | None = None,
+        with_features: bool = True,
     ) -> None:
         overrides = as_overrides(constants)
         self._recipe, self._overrides = (name, text, world, tuple(functions), tuple(without)), dict(overrides)
@@ -59,9 +63,9 @@ class Rules:
             RuleInfo(0, str(each), "python", not each.is_shield, each.is_shield) for each in functions
         ]
         self.statements = [*program.statements, *in_python]
-        if stray := set(without) - set(range(len(self.statements))):
+        if stray := set(without) - {*range(len(self.statements)), *program.quantities}:
             raise UserError(f"{name} has {len(self.statements)} rules, and none at position {min(stray)}")
-        self.reasoner = reasoner_for(program, frozenset(without))
+        self.reasoner = reasoner_for(program, frozenset(at for at in without if at >= 0))
         self._functions = [
             (position, each.is_shield, each.bind(env, world.actions))
             for position, each in enumerate(functions, len(program.statements))
@@ -77,13 +81,17 @@ class Rules:
                 self._raw_source = world.raw.source(env)
             elif world.raw.may_differ:
                 self._raw_source = _NO_OBSERVATION
-        self._observe, self._decide = program.observe, self.reasoner.decide
+        self._with_features = with_features
+        unused = frozenset(at for at in program.quantities if at in without or not with_features)
+        self._observe, self._decide = program.observer(unused), self.reasoner.decide
 
         active = [rule for position, rule in enumerate(self.statements) if position not in without]
         self.has_advice = any(rule.advises for rule in active)
         self.has_shield = any(rule.forbids for rule in active)
-        self.needs_record = bool(program.counts or program.reads("episode.action", program.inputs))
-        self.memory_size = len(program.shown_memory)
+        self.needs_record = bool(program.counts or program.reads("episode.action", program.computed(unused)))
+        self.has_progress = bool(program.codes("progress", unused))
+        self._feature_names = list(program.codes("feature", unused))
+        self.memory_size = len(program.shown_memory) + len(self._feature_names)
         self._seed: int | None = None
         self._rng: np.random.Generator | None = None
         self._widths: list[list[float]] = []
@@ -93,6 +101,21 @@ class Rules:
     def constants(self) -> dict[str, float]:
         """The names that `constants` may set, with the values that they now have."""
         return dict(self.program.constants)
+
+    @property
+    def features(self) -> dict[str, float]:
+        """Each feature's value in the state last decided."""
+        values = self.memory[len(self.program.shown_memory) :]
+        return {name: float(str(value)) for name, value in zip(self._feature_names, values, strict=True)}
+
+    @property
+    def switches(self) -> dict[int, RuleInfo]:
+        """What `without` can switch off in the file, by position: negative for a feature or `progress`."""
+        quantities = {
+            at: RuleInfo(each.node.span.line, f"{each.node.span.text}.", each.kind, False, False)
+            for at, each in self.program.quantities.items()
+        }
+        return dict(enumerate(self.program.statements)) | quantities
 
     @property
     def needs_env(self) -> bool:
@@ -105,6 +128,7 @@ class Rules:
         self._memory_before = self.episode.memory
         self.counts = dict.fromkeys(self.program.counts, 0)
         self.memory = np.zeros(self.memory_size, np.float32)
+        self.progress = 0.0
         if seed is not None:
             self._seed, self._rng, self._widths = seed, None, []
 
@@ -119,7 +143,7 @@ class Rules:
             info = self._with_ram(info)
         raw_obs = obs if self._raw_source is None else self._raw_source.observation
         try:
-            fluents, inputs, kept, shown = self._observe(obs, raw_obs, info, self.episode)
+            fluents, inputs, kept, shown, self.progress = self._observe(obs, raw_obs, info, self.episode)
         except FaultError as fault:
             raise self._fault_error(fault, obs) from None
         self.fluents: bytes = fluents
@@ -166,7 +190,7 @@ class Rules:
 
     def spawn(self, env: Any = None) -> "Rules":
         """A sibling for `env`, another copy of the environment. It shares the solver, not the memory."""
-        return Rules(*self._recipe, env, self._overrides)
+        return Rules(*self._recipe, env, self._overrides, self._with_features)
 
     def spawn_unwrapped(self) -> "Rules":
         """A sibling for no environment, which takes the observation that it is given for `raw_obs` too."""
@@ -207,8 +231,9 @@ class Rules:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A solver cannot be pickled, so the copy is built from the text. It is tied to no environment."""
-        state = ("episode", "counts", "memory", "_seed", "_rng", "_widths")
-        return Rules, (*self._recipe, None, self._overrides), {name: getattr(self, name) for name in state}
+        state = ("episode", "counts", "memory", "progress", "_seed", "_rng", "_widths")
+        arguments = (*self._recipe, None, self._overrides, self._with_features)
+        return Rules, arguments, {name: getattr(self, name) for name in state}
 
     def _draw_widths(self) -> None:
         if self._rng is None:

@@ -29,6 +29,8 @@ def constants_of(expressions: Expressions) -> dict[str, float]:
     """Each `let` without arguments whose value is the same in every state, the vocabulary's included."""
     found = {}
     for member in expressions.names.of_kind("number"):
+        if member.declaration.keyword != "let":
+            continue
         # A vocabulary's definition need not fit the file's own unless it is used.
         with suppress(RuleError):
             value = None if member.pattern.args else expressions.definition(member, member.declaration.span)

@@ -24,6 +24,8 @@ class Expressions(Values, ABC):
         self.names, self.world, self.overrides = names, world, overrides
         self._defined: dict[Member, Value | StatePart | RuleError | None] = {}
         self._operations = self._depth = 0
+        self.counting: set[Node] = set()
+        """The parts of `feature` and `progress` statements, in which a condition counts as 1 or 0."""
 
     @abstractmethod
     def builtin(self, atom: Atom, bindings: Bindings) -> Value | StatePart | None:
@@ -34,7 +36,11 @@ class Expressions(Values, ABC):
         """The value of `any(... for ...)` or the like."""
 
     def number(self, node: Node, bindings: Bindings) -> Value:
+        if node in self.counting and isinstance(node, syntax.Unary) and node.operator == "-":
+            return self.make("number", "-{}", [self.number(node.operand, bindings)], node.span)
         value = self.scalar(node, bindings)
+        if node in self.counting and value.kind == "condition":
+            return self.make("number", "1 if {} else 0", [value], node.span)
         if value.kind != "number":
             label = "this is true or false" if value.kind == "condition" else f"this is `{value.known}`"
             raise mistake("a number is needed here", node.span, label)
@@ -157,14 +163,15 @@ class Expressions(Values, ABC):
         if all(value.known is not None for value in values):
             return self.definition(members[0], atom.span)
         self.spend(len(members), atom.span)
-        entries = []
+        entries, kinds = [], set()
         for member in members:
             entry = self.definition(member, atom.span)
             entry = entry.read(self.code, atom.span) if isinstance(entry, StatePart) else entry
+            kinds.add(entry.kind)
             entries.append(f"{self.code.constant(member.pattern.args)}: {entry.code}")
         table = self.code.slot(f"{{{', '.join(entries)}}}", atom.span)
         lookup = self.code.slot(f"member({table}, *{tuple_of(value.code for value in values)})", atom.span)
-        return Value("number" if family.kind == "number" else "condition", lookup)
+        return Value("condition" if kinds == {"condition"} else "number", lookup)
 
     def members(self, atom: Atom, family: Family, values: list[Value]) -> list[Member]:
         """Those of `family` that `atom` may mean, given the values of its arguments."""
@@ -225,7 +232,7 @@ class Expressions(Values, ABC):
         if member.kind == "fluent":
             return self.named(self.condition(node, member.bindings), node.span)
         value = self.lower(node, member.bindings)
-        if isinstance(value, Value) and value.kind == "condition":
+        if isinstance(value, Value) and value.kind == "condition" and member.declaration.keyword == "let":
             raise mistake(
                 "`let` names a number", node.span, "this is true or false", "write `fluent` for `let`"
             )

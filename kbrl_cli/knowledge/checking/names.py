@@ -7,7 +7,7 @@ from kbrl_cli.knowledge.checking.terms import Ground, Pattern, Patterns, Signatu
 from kbrl_cli.knowledge.diagnostics import RuleError, Source, did_you_mean, listing, mistake
 from kbrl_cli.knowledge.parsing.syntax import Atom, Declaration
 
-KINDS = {"let": "number", "fluent": "fluent", "action": "action"}
+KINDS = {"let": "number", "fluent": "fluent", "action": "action", "feature": "number"}
 Bindings = Mapping[str, Ground]
 OUTCOMES = {name: f"episode.{name}" for name in ("reward", "terminated", "truncated")}
 """What a step ended with. Only `count` may read these."""
@@ -102,7 +102,7 @@ class Names:
                     f"choose from {listing(family.patterns.all())}",
                 )
         own = [name for name, _ in fitting]
-        keyword = {kind: keyword for keyword, kind in KINDS.items()}[kinds[0]]
+        keyword = next(keyword for keyword, kind in KINDS.items() if kind == kinds[0])
         remedy = did_you_mean(atom.name, [*own, *builtins]) or (
             f"choose from {listing(own)}, or " * bool(own) + f"define it with `{keyword} {atom.name} := ...`"
         )

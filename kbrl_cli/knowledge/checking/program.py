@@ -1,7 +1,8 @@
 """A rule file that has passed every check that needs no solver."""
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cache, cached_property, lru_cache
 from typing import Literal
 
 from kbrl_cli.knowledge.checking import asp, builtins, declarations
@@ -9,6 +10,7 @@ from kbrl_cli.knowledge.checking.clouds import CloudRule, CloudRules, check_clou
 from kbrl_cli.knowledge.checking.codegen import Function, tuple_of
 from kbrl_cli.knowledge.checking.constants import Overrides, check_overrides, constants_of
 from kbrl_cli.knowledge.checking.expressions import Expressions
+from kbrl_cli.knowledge.checking.features import Quantity, check_quantities
 from kbrl_cli.knowledge.checking.names import OUTCOMES, Names
 from kbrl_cli.knowledge.checking.observed import Observed
 from kbrl_cli.knowledge.checking.rule_checker import RuleChecker
@@ -24,11 +26,11 @@ Speaker = CheckedRule | asp.Block | CloudRule
 
 @dataclass(frozen=True)
 class RuleInfo:
-    """Something that advises or forbids. A Python function has line 0."""
+    """A statement that can be switched off. A Python function has line 0."""
 
     line: int
     text: str
-    kind: Literal["advice", "shield", "cloud", "asp", "python"]
+    kind: Literal["advice", "shield", "cloud", "asp", "python", "feature", "progress"]
     advises: bool
     forbids: bool
     """An `asp` block may do both."""
@@ -48,6 +50,8 @@ class Program:
     """Those that are the same in every state."""
     counts: dict[str, str]
     fallback: frozenset[int]
+    quantities: dict[int, Quantity]
+    """The `feature` and `progress` statements, by position: -1, -2 and so on down the file."""
 
     @property
     def world(self) -> World:
@@ -82,22 +86,48 @@ class Program:
 
     @cached_property
     def shown_memory(self) -> list[str]:
+        """The code of the memory that decisions and the potential depend on, whatever is switched off."""
         code = self.expressions.code
-        return [code.cells[slot].shown for slot in code.needed(self.inputs) if slot in code.cells]
+        needed = code.needed([*self.inputs, *self.codes("progress").values()])
+        return [code.cells[slot].shown for slot in needed if slot in code.cells]
+
+    def codes(self, kind: str, without: Collection[int] = ()) -> dict[str, str]:
+        """The code of each feature, or of the potential, by name."""
+        chosen = (each for at, each in self.quantities.items() if each.kind == kind and at not in without)
+        return {name: code for each in chosen for name, code in each.codes.items()}
+
+    def computed(self, without: Collection[int] = ()) -> list[str]:
+        """The code of all that is worked out in each state."""
+        return [*self.inputs, *self.codes("feature", without).values(), *self.codes("progress").values()]
 
     @cached_property
     def observe(self) -> Function:
-        """Gives a state's fluents as bytes, the clouds' inputs, the memory to keep and that to show."""
+        return self.observer(frozenset())
+
+    @cached_property
+    def observer(self) -> Callable[[frozenset[int]], Function]:
+        """For the positions that are switched off, a function of a state.
+
+        That gives the fluents as bytes, the clouds' inputs, the memory to keep, the network's added
+        inputs, and the potential.
+        """
+        return cache(self._observer)
+
+    def _observer(self, without: frozenset[int]) -> Function:
         code = self.expressions.code
-        cells = [
-            (s, code.cells[s]) for s in code.needed([*self.inputs, *self.counts.values()]) if s in code.cells
-        ]
+        needed = code.needed([*self.computed(without), *self.counts.values()])
+        cells = [(slot, code.cells[slot]) for slot in needed if slot in code.cells]
         kept = ", ".join(f"{slot}: {cell.kept}" for slot, cell in cells if cell.kept)
         parts = [
             f"bytes({tuple_of(each.value.code for each in self.observed)})",
             tuple_of(f"float({each})" for each in self.clouds.inputs),
             f"{{{kept}}}" if kept else "None",
-            tuple_of(f"float({each})" for each in self.shown_memory),
+            tuple_of(
+                f"float({each})" for each in [*self.shown_memory, *self.codes("feature", without).values()]
+            ),
+            f"float({self.codes('progress', without).get('progress')})"
+            if self.codes("progress", without)
+            else "0.0",
         ]
         return code.function(tuple_of(parts))
 
@@ -119,12 +149,12 @@ class Program:
     @property
     def reads_ram(self) -> bool:
         """Whether a decision depends on an Atari console's RAM."""
-        return self.reads("block(entry(info", self.inputs) is not None
+        return self.reads("block(entry(info", self.computed()) is not None
 
     @cached_property
     def reads_raw_obs(self) -> bool:
         """Whether a decision depends on the unwrapped observation."""
-        return self.reads("raw_obs", self.inputs) is not None
+        return self.reads("raw_obs", self.computed()) is not None
 
     @cached_property
     def counts_raw_obs(self) -> bool:
@@ -132,7 +162,7 @@ class Program:
 
     @property
     def reads_obs(self) -> bool:
-        return self.reads("block(obs", self.inputs) is not None
+        return self.reads("block(obs", self.computed()) is not None
 
     def reads(self, prefix: str, codes: list[str]) -> Span | None:
         """The first place where `codes` depend on a step that starts with `prefix`."""
@@ -161,7 +191,11 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
     vocabulary = parse(make_source(*world.vocabulary)) if world.vocabulary else []
     mistakes = Mistakes()
     expressions = builtins.ExpressionsWithBuiltins(Names(world.name), world, dict(overrides))
-    declarations.declare(expressions, vocabulary, nodes, mistakes)
+    expressions.counting = {
+        part for node in nodes if isinstance(node, syntax.Feature | syntax.Progress) for part in node.walk()
+    }
+    defining = [node for node in nodes if not isinstance(node, syntax.Feature) or node.defines]
+    declarations.declare(expressions, vocabulary, defining, mistakes)
     actions = declarations.action_ids(expressions, mistakes)
     blocks = asp.read_blocks(
         [node for node in nodes if isinstance(node, syntax.AspBlock)], _words(expressions)
@@ -180,10 +214,11 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
         facts=[each for each in used if each.value.known is not None],
         counts=declarations.counts(expressions, nodes, mistakes),
         fallback=declarations.fallback(expressions, nodes, actions, mistakes),
+        quantities={~at: each for at, each in enumerate(check_quantities(expressions, nodes, mistakes))},
     )
     for outcome, code in OUTCOMES.items():
         with mistakes.collect():
-            if span := program.reads(code, program.inputs):
+            if span := program.reads(code, program.computed()):
                 remedy = "a rule speaks before the step, from `obs`, `info` and memory"
                 raise mistake(f"only a `count` can read `{outcome}`", span, help=remedy)
     mistakes.raise_any()

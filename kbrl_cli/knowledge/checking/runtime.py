@@ -82,6 +82,14 @@ def finite(value: Number) -> Number:
     return value
 
 
+def as_input(value: Number) -> float:
+    """A feature or a potential, which is stored as a float32."""
+    if -3e38 < (number := float(value)) < 3e38:
+        return number
+    finite(number)
+    raise OverflowError
+
+
 def sqrt(value: Number) -> Number:
     if value < 0:
         raise UndefinedError(f"the square root of a negative number, {value:g}")
@@ -172,6 +180,6 @@ NAMESPACE = {
     function.__name__: function
     for function in (
         *(Exception, Fault, abs, min, max, bytes, bool, float, sin, cos, divisor),
-        *(not_a_number, raw_unknown, finite, sqrt, position, block, entry, plain, member, squash),
+        *(not_a_number, raw_unknown, finite, sqrt, position, block, entry, plain, member, squash, as_input),
     )
 }

@@ -114,9 +114,13 @@ def _syntax_error(statement: list[Token], position: int, source: Source) -> Rule
     token = statement[position]
     remedy = _HABITS.get(token, "")
     if position == 1 and token.type == "NAME":
-        remedy = did_you_mean(statement[0], tokens.OPENERS) or did_you_mean(token, ["if", "default"])
+        remedy = did_you_mean(statement[0], [*tokens.OPENERS, "feature"]) or did_you_mean(
+            token, ["if", "default"]
+        )
     elif token.type == "DEFINE":
-        remedy = "a definition starts with `let`, `fluent`, `action`, `count` or `cloud`"
+        remedy = did_you_mean(statement[0], ["progress"]) or (
+            "a definition starts with `let`, `fluent`, `action`, `feature`, `count` or `cloud`"
+        )
     elif token.type == "LPAR" and statement[position - 1].type == "VARIABLE":
         remedy = f"a name starts with a small letter: `{statement[position - 1].lower()}`"
     elif token.startswith("__") or statement[0] in ("import", "def", "from", "lambda"):
@@ -198,6 +202,14 @@ class _Builder:
     ) -> Node:
         span = self.span(keyword, ranges or values)
         return syntax.Declaration(span, keyword.lower(), head, values, tuple(ranges))
+
+    def feature(self, *parts: Any) -> Node:
+        values = next(iter(_of_type(tuple, parts)), parts[1:2])
+        ranges = tuple(parts[-1]) if isinstance(parts[-1], list) else ()
+        return syntax.Feature(self.span(*parts), "feature", parts[1], values, ranges)
+
+    def progress(self, keyword: Token, _define: Token, values: tuple) -> Node:
+        return syntax.Progress(self.span(keyword, values), syntax.conjunction(values))
 
     def cloud(self, *parts: Any) -> Node:
         side = self.name(parts[-1]) if parts[-1].type == "NAME" else None

@@ -112,6 +112,19 @@ class Declaration(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Feature(Declaration):
+    @property
+    def defines(self) -> bool:
+        """If not, as in `feature x.` or `feature x := x.`, the name is defined elsewhere."""
+        return [value.span.text for value in self.values] != [self.head.span.text]
+
+
+@dataclass(frozen=True, eq=False)
+class Progress(Node):
+    value: Node
+
+
+@dataclass(frozen=True, eq=False)
 class CloudDeclaration(Node):
     name: Atom
     parameters: tuple[Node, ...]

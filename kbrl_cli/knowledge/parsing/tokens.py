@@ -12,6 +12,8 @@ from kbrl_cli.knowledge.parsing.syntax import AspBlock
 _RESERVED = {word: word.upper() for word in ("if", "default", "then", "and", "or", "not", "mod", "for")}
 _RESERVED |= {"true": "TRUTH", "false": "TRUTH"}
 OPENERS = ("let", "fluent", "action", "count", "cloud", "when", "fallback")
+# These start a statement only before such a token, where no name could stand.
+_OPENS_BEFORE = {"feature": ("NAME", "VARIABLE"), "progress": ("DEFINE",)}
 _CONTINUES = {"IF", "DEFAULT", "THEN", "AND", "COMMA", "OR", "FOR"}
 _ENDS_OPERAND = {"NAME", "VARIABLE", "NUMBER", "RPAR", "RSQB"}
 _MAY_END = _ENDS_OPERAND | {"STRING", "TRUTH", "RBRACE", "OTHER"}
@@ -60,7 +62,7 @@ def _asp_block(source: Source, start: int, inside: int) -> AspBlock:
 
 def statements(lark: Lark, text: str, source: Source, mistakes: Mistakes) -> Iterator[list[Token]]:
     """The tokens of each statement: up to a full stop, or a line end where nothing continues."""
-    numbers = set(re.findall(r"\blet[ \t]+(\w+)", text, re.IGNORECASE))
+    numbers = set(re.findall(r"\b(?:let|feature)[ \t]+(\w+)", text, re.IGNORECASE))
     current: list[Token] = []
     depth, new_line = 0, False
     for count, token in enumerate(lark.lex(text)):
@@ -111,7 +113,7 @@ def _find_keyword(tokens: list[Token]) -> None:
     word = token.lower()
     if len(tokens) == 2:
         opens = token.type not in ("LPAR", "IF", "DEFAULT") or (first.lower(), word) == ("when", "(")
-        if opens and first.lower() in OPENERS:
+        if (opens and first.lower() in OPENERS) or token.type in _OPENS_BEFORE.get(first.lower(), ()):
             first.type = first.upper()
     elif (
         (word == "in" and before.type == "VARIABLE")
