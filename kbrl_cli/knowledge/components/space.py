@@ -16,7 +16,9 @@ WHOLE_UP_TO = 32
 """By default, a Box of integers with at most this many values keeps them all."""
 MOST_COMPONENTS = 256
 MOST_VALUES = 4096
+_HUGE = np.float64(1e18)  # a bound of this size stands for none
 
+Levels = int | tuple[float, ...] | None
 Path = tuple[str | int, ...]
 Number = Any
 """A Python integer, or a NumPy float of the space's own precision."""
@@ -28,6 +30,8 @@ class Component:
 
     path: Path
     values: tuple[Number, ...]
+    low: Number
+    high: Number
     dtype: str
     in_box: bool
     """If so it is a quantity, and the environment also takes what lies between `values`."""
@@ -35,15 +39,7 @@ class Component:
     @property
     def name(self) -> str:
         """As a rule file writes it, such as `act["order"][2]`."""
-        return "act" + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in self.path)
-
-    @property
-    def low(self) -> Number:
-        return self.values[0]
-
-    @property
-    def high(self) -> Number:
-        return self.values[-1]
+        return name_of(self.path)
 
     @cached_property
     def is_float(self) -> bool:
@@ -66,6 +62,10 @@ class Component:
     @cached_property
     def _floats(self) -> np.ndarray:
         return np.array(self.values, np.float64)
+
+
+def name_of(path: Path) -> str:
+    return "act" + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in path)
 
 
 @dataclass(frozen=True)
@@ -95,10 +95,13 @@ class ActionSpace:
     tree: _Block | _Parts
 
     @staticmethod
-    def of(space: spaces.Space, levels: int | None = None) -> "ActionSpace":
-        """`levels` is how many values each component of a Box has."""
-        if levels is not None and not 2 <= levels <= MOST_VALUES:
-            raise UserError(f"a Box needs 2 to {MOST_VALUES:,} levels, not {levels}")
+    def of(space: spaces.Space, levels: Levels = None) -> "ActionSpace":
+        """`levels` is how many values each component of a Box has, or the values themselves."""
+        count = len(levels) if isinstance(levels, tuple) else levels
+        if count is not None and not 2 <= count <= MOST_VALUES:
+            raise UserError(f"a Box needs 2 to {MOST_VALUES:,} levels, not {count}")
+        if isinstance(levels, tuple) and not all(map(math.isfinite, levels)):
+            raise UserError(f"levels must be finite numbers, not {levels}")
         components: list[Component] = []
         tree = _describe(space, (), levels, components)
         if not components:
@@ -142,17 +145,21 @@ class ActionSpace:
         return list(_unpack(self.tree, action, ()))
 
 
-def _describe(space: spaces.Space, path: Path, levels: int | None, found: list[Component]) -> _Block | _Parts:
+def _describe(space: spaces.Space, path: Path, levels: Levels, found: list[Component]) -> _Block | _Parts:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         parts = tuple((key, _describe(part, (*path, key), levels, found)) for key, part in items)
         return _Parts(parts, isinstance(space, spaces.Dict))
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
-        if not space.is_bounded() or max(np.abs([low, high], dtype=float).flat, default=0) >= 1e18:
+        below, above = space.bounded_below & (low > -_HUGE), space.bounded_above & (high < _HUGE)
+        if isinstance(levels, tuple):
+            low, high = (np.where(below, low, min(levels)), np.where(above, high, max(levels)))
+            low, high = low.astype(space.dtype), high.astype(space.dtype)
+        elif not (below & above).all():
             raise UserError(
-                f"the action space {space} is unbounded, so it cannot be cut into levels: give it finite "
-                "bounds, as with `gymnasium.wrappers.TransformAction(env, lambda a: a, Box(low, high))`"
+                f"the action space {space} is unbounded, so it cannot be cut into levels: "
+                "list the values to choose among, as in `--levels -1,0,1`, or give it finite bounds"
             )
     elif isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         low = np.asarray(space.start, np.int64)
@@ -176,13 +183,19 @@ def _describe(space: spaces.Space, path: Path, levels: int | None, found: list[C
             raise UserError(f"a component of the action has {size:,} values: the limit is {MOST_VALUES:,}")
         else:
             values = tuple(range(int(low[at]), int(high[at]) + 1))
-        found.append(Component((*path, *at), values, block.dtype, in_box))
+        if not values:
+            raise UserError(f"no level is a value of {name_of((*path, *at))}, from {low[at]} to {high[at]}")
+        bounds = (bound if bound.dtype.kind == "f" else int(bound) for bound in (low[at], high[at]))
+        found.append(Component((*path, *at), values, next(bounds), next(bounds), block.dtype, in_box))
     return block
 
 
-def _levels(low: Any, high: Any, levels: int | None) -> tuple[Number, ...]:
+def _levels(low: Any, high: Any, levels: Levels) -> tuple[Number, ...]:
     """Evenly spaced from `low` to `high`. Zero, which mostly means doing nothing, replaces its nearest."""
     is_float = low.dtype.kind == "f"
+    if isinstance(levels, tuple):
+        given = set(map(type(low), levels)) if is_float else {int(each) for each in levels if each % 1 == 0}
+        return tuple(sorted(each for each in given if low <= each <= high))
     if not is_float and int(high) - int(low) < (levels or WHOLE_UP_TO):
         return tuple(range(int(low), int(high) + 1))
     steps = (levels or DEFAULT_LEVELS) - 1
@@ -205,7 +218,7 @@ def _pack(tree: _Block | _Parts, values: Sequence[Number]) -> Any:
 
 
 def _unpack(tree: _Block | _Parts, action: Any, path: Path) -> Iterator[Any]:
-    name = Component(path, (), "", False).name if path else "the action"
+    name = name_of(path) if path else "the action"
     if isinstance(tree, _Block):
         size = math.prod(tree.shape)
         array = np.asarray([None] * size if action is None else action, dtype=object)
