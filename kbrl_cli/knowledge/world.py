@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from kbrl_cli.knowledge.components.space import ActionSpace
@@ -15,6 +16,8 @@ class Array:
 
     shape: tuple[int, ...]
     dtype: str
+    binary: bool = False
+    """Whether every value is 0 or 1."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +28,7 @@ class Record:
 
 
 Layout = Array | Record | None
-"""How an observation is laid out. None stands for a part that holds no numbers, such as text."""
+"""How an observation is laid out. None stands for a part that holds no numbers, such as a graph."""
 
 RAM = Array((128,), "uint8")
 
@@ -73,5 +76,16 @@ def layout_of(space: spaces.Space) -> Layout:
     if isinstance(space, spaces.Tuple):
         return Record(tuple(enumerate(map(layout_of, space.spaces))))
     if isinstance(space, spaces.Box | spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
-        return Array(tuple(map(int, space.shape or ())), str(space.dtype))
+        return Array(tuple(map(int, space.shape or ())), str(space.dtype), _is_binary(space))
+    if space.dtype is not None and space.dtype.kind in "US":
+        return Array((), "str")
     return None
+
+
+def _is_binary(space: spaces.Space) -> bool:
+    if isinstance(space, spaces.Box):
+        return space.dtype.kind != "f" and bool((space.low >= 0).all() and (space.high <= 1).all())
+    if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
+        stop = space.start + (space.n if isinstance(space, spaces.Discrete) else space.nvec)
+        return bool(np.all(space.start >= 0) and np.all(stop <= 2))
+    return True
