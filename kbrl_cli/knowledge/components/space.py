@@ -1,9 +1,11 @@
 """Any action space as an ordered list of components, each with the values that a learner chooses among."""
 
 import math
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -57,11 +59,11 @@ class Component:
 
     def nearest(self, value: float) -> int:
         """The index of the nearest of `values`."""
-        return int(np.abs(self._floats - min(max(float(value), self._floats[0]), self._floats[-1])).argmin())
+        return bisect_left(self._midpoints, float(value))
 
     @cached_property
-    def _floats(self) -> np.ndarray:
-        return np.array(self.values, np.float64)
+    def _midpoints(self) -> list[float]:
+        return [(float(below) + float(above)) / 2 for below, above in pairwise(self.values)]
 
 
 def name_of(path: Path) -> str:
@@ -111,6 +113,22 @@ class ActionSpace:
     @cached_property
     def sizes(self) -> tuple[int, ...]:
         return tuple(len(component.values) for component in self.components)
+
+    @cached_property
+    def levels(self) -> tuple[tuple[Number, ...], ...]:
+        return tuple(component.values for component in self.components)
+
+    @cached_property
+    def domains(self) -> tuple[tuple[int, ...], ...]:
+        """Each component's indices."""
+        return tuple(tuple(range(size)) for size in self.sizes)
+
+    @cached_property
+    def has_gaps(self) -> bool:
+        return any(component.has_gaps for component in self.components)
+
+    def __hash__(self) -> int:
+        return hash(self.sizes)  # caches ask at every step
 
     def __len__(self) -> int:
         return len(self.components)
