@@ -8,7 +8,7 @@ install: .venv/installed
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet $$(grep '^torch==' constraints.txt)
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cluster,tune,dev]'
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cluster,distill,export,tune,dev]'
 	@# Only RL Zoo's YAML files are read, so none of its dependencies is needed.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps rl-zoo3
 	touch $@

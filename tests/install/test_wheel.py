@@ -12,7 +12,7 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[2]
-PLACES = {"kbrl_cli": "kbrl_cli", "rules": "kbrl_cli/data/rules", "experiments": "kbrl_cli/data/experiments"}
+PLACES = {"kbrl_cli": "kbrl_cli"} | {name: f"kbrl_cli/data/{name}" for name in ("rules", "experiments", "examples")}
 
 
 @pytest.fixture(scope="module")
@@ -29,7 +29,7 @@ def files_in(folder):
     return {path.relative_to(folder) for path in paths}
 
 
-def test_it_holds_the_package_the_rules_and_the_experiments_and_nothing_else(unpacked):
+def test_it_holds_the_package_the_rules_the_experiments_and_the_examples_and_nothing_else(unpacked):
     wanted = {Path(place, file) for source, place in PLACES.items() for file in files_in(ROOT / source)}
     assert {file for file in files_in(unpacked) if not file.parts[0].endswith(".dist-info")} == wanted
 
