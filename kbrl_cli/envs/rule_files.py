@@ -20,7 +20,7 @@ from kbrl_cli.knowledge.advisors import Function, PythonRule, has_nan
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.knowledge.parsing.source import read_text
 from kbrl_cli.knowledge.rules import Rules
-from kbrl_cli.knowledge.world import RawObservation, World, layout_of
+from kbrl_cli.knowledge.world import RawObservation, World, actions_of, layout_of
 
 # A count becomes a column beside these, in monitor.csv, eval.csv and results.csv.
 COLUMNS = frozenset(
@@ -95,8 +95,7 @@ def build_rules(
 def world_of(env: gym.Env) -> World:
     space, game, builtin = env.action_space, atari_game(env), builtin_name(env)
     name = builtin or game or (env.spec.id if env.spec else type(env.unwrapped).__name__)
-    if not isinstance(space, gym.spaces.Discrete):
-        raise UserError(f"rules need a Discrete action space, and {name} has {type(space).__name__}")
+    actions, components = actions_of(space)
     vocabulary = None
     # A wrapper that changes the actions takes their meanings away.
     if space == getattr(env.unwrapped, "action_space", None):
@@ -106,9 +105,9 @@ def world_of(env: gym.Env) -> World:
             vocabulary = _vocabulary(builtin)
         elif game:
             vocabulary = ("ALE's actions", _ale_actions(meanings))
-    actions = range(int(space.start), int(space.start + space.n))
     layout = layout_of(env.observation_space)
-    return World(name, layout, actions, vocabulary, game is not None, COLUMNS, _raw_observation(env))
+    raw = _raw_observation(env)
+    return World(name, layout, actions, vocabulary, game is not None, COLUMNS, raw, components)
 
 
 def _raw_observation(env: gym.Env) -> RawObservation:

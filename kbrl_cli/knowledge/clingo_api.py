@@ -56,12 +56,22 @@ class Solver:
         self._lock = threading.Lock()
         self._configure(enum_mode="brave", opt_mode="optN", models="0")
 
-    def consequences(self, state: bytes) -> list[str] | None:
-        """The shown atoms that are in any optimal stable model; None if there is no model."""
+    def consequences(self, state: bytes, given: Sequence[str] = ()) -> list[str] | None:
+        """The shown atoms that are in any optimal stable model; None if there is no model.
+
+        `given` are other externals, which are true for this call alone.
+        """
         with self._lock:
             self._assign(state)
-            # In brave mode each model adds to the one before, so the last is the answer.
-            result, atoms = self._solve([], self._shown)
+            literals = list(map(self._literal, given))
+            try:
+                for literal in literals:
+                    self._control.assign_external(literal, True)
+                # In brave mode each model adds to the one before, so the last is the answer.
+                result, atoms = self._solve([], self._shown)
+            finally:
+                for literal in literals:
+                    self._control.assign_external(literal, False)
             if not result.exhausted:
                 raise GaveUpError
             return atoms

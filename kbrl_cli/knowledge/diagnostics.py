@@ -12,6 +12,8 @@ from unicodedata import east_asian_width
 from kbrl_cli.errors import UserError
 
 MAX_SHOWN = 20
+QUOTED = r"""(?P<quoted>"[^"\n]*"|'[^'\n]*')"""
+_GAP = re.compile(rf"{QUOTED}|(\s|(%|#\s).*\n)+")
 _MARGIN = 100  # characters shown on either side of a mistake's start, in a very long line
 
 
@@ -46,7 +48,7 @@ class Span:
     @property
     def text(self) -> str:
         """The text on one line, without the comments that end its inner lines."""
-        return " ".join(re.sub(r"(%|#\s).*\n", " ", self.source.text[self.start : self.end]).split())
+        return _GAP.sub(lambda match: match["quoted"] or " ", self.source.text[self.start : self.end]).strip()
 
     def through(self, last: "Span") -> "Span":
         return Span(self.source, self.start, last.end)

@@ -126,7 +126,7 @@ class Rules:
         """Start an episode. The same seed and the same steps give the same decisions."""
         self.episode = Episode()
         self._memory_before = self.episode.memory
-        self.counts = dict.fromkeys(self.program.counts, 0)
+        self.counts = dict[str, float].fromkeys(self.program.counts, 0)
         self.memory = np.zeros(self.memory_size, np.float32)
         self.progress = 0.0
         if seed is not None:
@@ -152,9 +152,9 @@ class Rules:
         if shown:
             self.memory = np.array(shown, np.float32)
         try:
-            if self._functions:
+            if self._functions or (legal is not None and self.program.above):
                 more = tuple(Say(at, forbids, speak(obs, info)) for at, forbids, speak in self._functions)
-                decision = self._decide(fluents, more)
+                decision = self._decide(fluents, more, legal if self.program.above else None)
             else:
                 decision = self._decide(fluents)
         except StateError as error:

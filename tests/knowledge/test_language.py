@@ -131,7 +131,7 @@ def test_a_dead_end_stops_the_run_unless_there_is_a_fallback(toy):
         ("max(0, obs[0]) > 0", [np.nan] * 4, "this is NaN"),
         ("obs[0] - obs[1] > 0", [np.inf] * 4, "this is NaN"),
         ('info["lives"] > 0', STATE, "`info` has no key 'lives' (it has 'name')"),
-        ('info["name"] > 0', STATE, "this is a str, not a number"),
+        ('info["name"] > 0', STATE, "this is the text 'x', not a number"),
         ("obs[0] > 0", [1, 2], "the environment's space says shape (4,), but the state has shape (2,)"),
         ("once(1 / obs[3] > 0)", STATE, "division by zero"),
     ],

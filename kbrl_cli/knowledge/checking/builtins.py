@@ -2,22 +2,33 @@
 
 import math
 
+from kbrl_cli.knowledge.checking import comparisons
+from kbrl_cli.knowledge.checking.codegen import tuple_of
 from kbrl_cli.knowledge.checking.expressions import Expressions
-from kbrl_cli.knowledge.checking.names import BUILTINS, OUTCOMES, RAW_OBS, Bindings
-from kbrl_cli.knowledge.checking.values import StatePart, Value
+from kbrl_cli.knowledge.checking.names import AGGREGATES, BUILTINS, FUNCTIONS, OUTCOMES, RAW_OBS, Bindings
+from kbrl_cli.knowledge.checking.state_parts import StatePart
+from kbrl_cli.knowledge.checking.values import Value, joined
 from kbrl_cli.knowledge.diagnostics import listing, mistake
 from kbrl_cli.knowledge.parsing import syntax
 from kbrl_cli.knowledge.parsing.syntax import Atom, Node
 from kbrl_cli.knowledge.world import RAM
 
-_AGGREGATES = ("any", "all", "sum", "min", "max")
+_TAKE_A_SECOND = ("prev", "round")
 
 
 class ExpressionsWithBuiltins(Expressions):
     def builtin(self, atom: Atom, bindings: Bindings) -> Value | StatePart | None:
         return _lower(self, atom, bindings)
 
-    def aggregate(self, node: syntax.Aggregate, bindings: Bindings) -> Value:
+    def compound(self, node: Node, bindings: Bindings) -> Value:
+        match node:
+            case syntax.Compare():
+                return comparisons.compare(self, node, bindings)
+            case syntax.Membership():
+                return comparisons.membership(self, node, bindings)
+            case syntax.Conditional():
+                return comparisons.conditional(self, node, bindings)
+        assert isinstance(node, syntax.Aggregate)
         return _aggregate(self, node, bindings)
 
 
@@ -28,17 +39,22 @@ def _lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | 
     if name in ("min", "max") and len(args) >= 2:
         values = [expressions.not_nan(expressions.number(arg, bindings), arg.span) for arg in args]
         return _extreme(expressions, name, values, atom)
-    if name in _AGGREGATES or len(args) != form.count("(") + form.count(","):
+    extra = len(args) - form.count("(") - form.count(",")
+    if name in AGGREGATES or not 0 <= extra <= (name in _TAKE_A_SECOND):
         example = f"{name}[0]" if name in ("obs", RAW_OBS, "ram") else form
         raise mistake(f"wrong arguments for `{name}`", span, help=f"write `{example}`")
+    if name in FUNCTIONS:
+        values = [expressions.number(arg, bindings) for arg in args]
+        value = expressions.make("number", f"{name}({', '.join(['{}'] * len(args))})", values, span)
+        return expressions.named(value, span) if name in ("log", "exp", "clip") else value
     match name:
         case "obs":
             return StatePart("obs", world.observation)
         case "raw_obs":
             known = expressions.code.slot("raw_obs if raw_obs is not None else raw_unknown()", span)
-            return StatePart(known, world.raw.layout, is_untyped=not world.raw.has_space)
+            return StatePart(known, world.raw.layout)
         case "info":
-            return StatePart("info", None, is_untyped=True)
+            return StatePart("info", None)
         case "ram":
             if not world.has_ram:
                 raise mistake(
@@ -51,8 +67,6 @@ def _lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | 
             return Value(
                 "number" if name == "reward" else "condition", expressions.code.slot(OUTCOMES[name], span)
             )
-        case "abs" | "sqrt" | "sin" | "cos":
-            return expressions.make("number", name + "({})", [expressions.number(args[0], bindings)], span)
         case "did":
             return _did(expressions, args[0], bindings)
     return _remember(expressions, atom, bindings)
@@ -60,9 +74,13 @@ def _lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | 
 
 def _aggregate(expressions: Expressions, node: syntax.Aggregate, bindings: Bindings) -> Value:
     name, span = node.function, node.span
-    if name not in _AGGREGATES:
-        raise mistake(f"`{name}` does not take `for`", span, help=f"choose from {listing(_AGGREGATES)}")
-    make, logical, items = expressions.make, name in ("any", "all"), []
+    if name not in AGGREGATES:
+        raise mistake(f"`{name}` does not take `for`", span, help=f"choose from {listing(AGGREGATES)}")
+    if name in ("argmin", "argmax") and len(node.ranges) > 1:
+        remedy = f"put the others inside, as in `{name}({name[3:]}(... for J in 0..9) for I in 0..9)`"
+        raise mistake(f"`{name}` takes one variable", node.ranges[1].span, help=remedy)
+    make, logical, items, places = expressions.make, name in ("any", "all"), [], []
+    is_filtered = False
     for each in expressions.expand(node.ranges, bindings):
         keep = expressions.condition(node.filter, each) if node.filter else expressions.fixed(True, span)
         if keep.known is False:
@@ -70,14 +88,18 @@ def _aggregate(expressions: Expressions, node: syntax.Aggregate, bindings: Bindi
         item = (expressions.condition if logical else expressions.scalar)(node.body, each)
         if not logical and (item.kind, name) != ("condition", "sum"):
             item = expressions.not_nan(expressions.number(node.body, each), node.body.span)
-        if node.filter and keep.known is None:
-            if name in ("min", "max"):
-                raise mistake(f"the `if` of `{name}` cannot depend on the state", node.filter.span)
-            template = {"any": "{} and {}", "all": "not {} or {}", "sum": "{1} if {0} else 0"}[name]
-            item = make(item.kind, template, [keep, item], span)
+        if keep.known is None:
+            templates = {"any": "{} and {}", "all": "not {} or {}", "sum": "{1} if {0} else 0"}
+            item, is_filtered = (
+                make(item.kind, templates.get(name, "{1} if {0} else None"), [keep, item], span),
+                True,
+            )
         items.append(item)
-    if name in ("min", "max"):
+        places.append(expressions.fixed(each[node.ranges[0].variable], span))
+    if name in ("min", "max") and not is_filtered:
         return _extreme(expressions, name, items, node)
+    if name in ("min", "max", "argmin", "argmax"):
+        return _best(expressions, name, items, places, node)
     neutral = expressions.fixed(name == "all" if logical else 0, span)
     separator = {"any": " or ", "all": " and ", "sum": " + "}[name]
     return expressions.chain(neutral.kind, separator, [neutral, *items], span)
@@ -89,36 +111,43 @@ def _extreme(expressions: Expressions, name: str, values: list[Value], node: Nod
     return expressions.make("number", f"{name}(({'{}, ' * len(values)}))", values, node.span)
 
 
+def _best(expressions: Expressions, name: str, values: list[Value], places: list[Value], node: Node) -> Value:
+    """The least or greatest of the values that their filter keeps, or for `arg...`, the first place of it."""
+    if not values:
+        raise mistake(f"`{name}` of nothing", node.span, "the range is empty")
+    results = places if name.startswith("arg") else values
+    if len({each.kind for each in results}) > 1:
+        raise mistake(f"`{name}` cannot choose among both numbers and constants", node.span)
+    listed = tuple_of(["{}"] * len(values))
+    best = expressions.make(
+        results[0].kind, f"best({name[-3:]}, {listed}, {listed})", values + results, node.span
+    )
+    if best.known is not None:
+        return best
+    return Value(best.kind, expressions.code.slot(best.code, node.span), options=joined(results))
+
+
 def _did(expressions: Expressions, action: Node, bindings: Bindings) -> Value:
     if not isinstance(action, Atom):
         raise mistake("`did` takes an action", action.span, help="write `did(action)`")
     members = expressions.actions(action, bindings)
     ids = frozenset(expressions.integer(id_, m.bindings) for m in members for id_ in m.declaration.values)
     slot = expressions.code.slot(f"episode.action in {expressions.code.constant(ids)}", action.span)
-    expressions.code.remember(slot, kept=None, shown=slot)
+    expressions.code.remember(slot, None, slot)
     return Value("condition", slot)
 
 
 def _remember(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value:
-    """`prev`, `once` and `within`. Each keeps one value, under the number of its step."""
-    code, span, last = expressions.code, atom.span, atom.args[-1]
+    memory, span = expressions.memory, atom.span
+    if atom.name == "step":
+        return memory.step(span)
     if atom.name == "prev":
-        now = expressions.named(expressions.scalar(last, bindings), last.span)
-        if now.known is not None:
-            return now
-        slot = code.slot(f"episode.memory.get(HERE, {now.code})", span)
-        shown = code.slot(f"squash({slot})", span) if now.kind == "number" else slot
-        code.remember(slot, kept=now.code, shown=shown)
-        return Value(now.kind, slot)
-    now = expressions.condition(last, bindings)
-    if atom.name == "once":
-        slot = code.slot(f"episode.memory.get(HERE, False) or {now.code}", span)
-        code.remember(slot, kept=slot, shown=slot)
-        return Value("condition", slot)
+        return memory.prev(atom, bindings)
+    now = expressions.condition(atom.args[-1], bindings)
+    if atom.name != "within":
+        return (memory.once if atom.name == "once" else memory.since)(now, span)
     if (steps := expressions.integer(atom.args[0], bindings)) < 1:
         raise mistake(
             "`within` needs at least 1 step", atom.args[0].span, help="1 is the present state alone"
         )
-    left = code.slot(f"{steps} if {now.code} else max(episode.memory.get(HERE, 0) - 1, 0)", span)
-    code.remember(left, kept=left, shown=f"{left} / {steps}")
-    return Value("condition", f"({left} > 0)")
+    return memory.within(steps, now, span)

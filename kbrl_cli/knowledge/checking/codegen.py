@@ -9,9 +9,11 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from kbrl_cli.knowledge.checking.runtime import NAMESPACE, Episode
+from kbrl_cli.knowledge.checking import entries, functions, runtime
+from kbrl_cli.knowledge.checking.runtime import Episode
 from kbrl_cli.knowledge.diagnostics import Span
 
+NAMESPACE = runtime.NAMESPACE | entries.NAMESPACE | functions.NAMESPACE
 _SLOT = re.compile(r"\bv(\d+)\b")
 
 Function = Callable[[Any, Any, Any, Episode], Any]
@@ -22,7 +24,7 @@ class Cell:
     """A piece of memory, as code: what to keep for the next state, and what the network is shown."""
 
     kept: str | None
-    shown: str
+    shown: tuple[str, ...]
 
 
 class Code:
@@ -33,7 +35,8 @@ class Code:
         self.spans: list[Span] = []
         self.cells: dict[int, Cell] = {}
         self._slots: dict[str, int] = {}
-        self._constants: dict[object, int] = {}
+        self.constants: list[Any] = []
+        self._places: dict[str, int] = {}
 
     def slot(self, code: str, span: Span) -> str:
         """The name of a step that computes `code`. In it, `HERE` stands for the step's own number."""
@@ -41,14 +44,25 @@ class Code:
             return code
         if code not in self._slots:
             self._slots[code] = len(self.steps)
-            self.steps.append(code.replace("HERE", str(len(self.steps))))
-            self.spans.append(span)
+            return self.fresh(code, span)
         return f"v{self._slots[code]}"
 
-    def constant(self, value: object) -> str:
-        return f"constants[{self._constants.setdefault(value, len(self._constants))}]"
+    def fresh(self, code: str, span: Span) -> str:
+        """Like `slot`, for a step that no other shares."""
+        self.steps.append(code.replace("HERE", str(len(self.steps))))
+        self.spans.append(span)
+        return f"v{len(self.steps) - 1}"
 
-    def remember(self, slot: str, kept: str | None, shown: str) -> None:
+    def constant(self, value: object) -> str:
+        if (place := self._places.setdefault(repr(value), len(self.constants))) == len(self.constants):
+            self.constants.append(value)
+        return f"constants[{place}]"
+
+    def fold(self, code: str) -> Any:
+        """The value of code that reads no state, so that constants follow the same arithmetic."""
+        return eval(code, {"__builtins__": NAMESPACE, "constants": self.constants})
+
+    def remember(self, slot: str, kept: str | None, *shown: str) -> None:
         self.cells[int(slot[1:])] = Cell(kept, shown)
 
     def needed(self, results: Iterable[str]) -> list[int]:
@@ -60,7 +74,7 @@ class Code:
                 found.add(slot)
                 pending.append(self.steps[slot])
                 if cell := self.cells.get(slot):
-                    pending += [cell.kept or "", cell.shown]
+                    pending += [cell.kept or "", *cell.shown]
         return sorted(found)
 
     def function(self, result: str) -> Function:
@@ -70,14 +84,9 @@ class Code:
             lines.append(f" try: v{slot} = {self.steps[slot]}")
             lines.append(f" except Exception as error: v{slot} = Fault(error, {slot})")
         lines.append(f" return {result}")
-        namespace = {"__builtins__": NAMESPACE, "constants": list(self._constants)}
+        namespace = {"__builtins__": NAMESPACE, "constants": self.constants}
         exec(compile("\n".join(lines), "<rules>", "exec"), namespace)
         return namespace["generated"]  # type: ignore[return-value]
-
-
-def fold(code: str) -> Any:
-    """The value of generated code that reads no state, so that constants follow the same arithmetic."""
-    return eval(code, {"__builtins__": NAMESPACE})
 
 
 def tuple_of(items: Iterable[str]) -> str:

@@ -1,18 +1,24 @@
 """Checks the names and types of an expression, expands its `for`, and turns it into a `Value`."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
 
 from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.checking.codegen import Code, tuple_of
+from kbrl_cli.knowledge.checking.memory import CircleError, Memory
 from kbrl_cli.knowledge.checking.names import BUILTINS, Bindings, Family, Member, Names, article
+from kbrl_cli.knowledge.checking.state_parts import StatePart
+from kbrl_cli.knowledge.checking.tables import Table
 from kbrl_cli.knowledge.checking.terms import ANYTHING, Ground, Pattern
-from kbrl_cli.knowledge.checking.values import StatePart, Value, Values
+from kbrl_cli.knowledge.checking.values import AS_NUMBER, Kind, Value, Values, described, joined, untyped
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, RuleError, Span, did_you_mean, mistake
 from kbrl_cli.knowledge.parsing import syntax
 from kbrl_cli.knowledge.parsing.parser import nested_too_deeply
 from kbrl_cli.knowledge.parsing.syntax import Atom, Node
 from kbrl_cli.knowledge.world import World
+
+Lowered = Value | StatePart | Table
 
 
 class Expressions(Values, ABC):
@@ -22,7 +28,10 @@ class Expressions(Values, ABC):
         """`overrides` replace the values of constant `let`s."""
         super().__init__(Code())
         self.names, self.world, self.overrides = names, world, overrides
-        self._defined: dict[Member, Value | StatePart | RuleError | None] = {}
+        self._defined: dict[Member, Lowered | RuleError] = {}
+        self._open: dict[Member, int] = {}
+        """The definitions that are being checked, with the number of `prev`s around each."""
+        self.memory = Memory(self)
         self._operations = self._depth = 0
         self.counting: set[Node] = set()
         """The parts of `feature` and `progress` statements, in which a condition counts as 1 or 0."""
@@ -32,8 +41,8 @@ class Expressions(Values, ABC):
         """The value of a built-in name, or None if `atom` is none of them."""
 
     @abstractmethod
-    def aggregate(self, node: syntax.Aggregate, bindings: Bindings) -> Value:
-        """The value of `any(... for ...)` or the like."""
+    def compound(self, node: Node, bindings: Bindings) -> Value:
+        """The value of a comparison, `in`, a conditional value, or `any(... for ...)` and the like."""
 
     def number(self, node: Node, bindings: Bindings) -> Value:
         if node in self.counting and isinstance(node, syntax.Unary) and node.operator == "-":
@@ -42,24 +51,33 @@ class Expressions(Values, ABC):
         if node in self.counting and value.kind == "condition":
             return self.make("number", "1 if {} else 0", [value], node.span)
         if value.kind != "number":
-            label = "this is true or false" if value.kind == "condition" else f"this is `{value.known}`"
-            raise mistake("a number is needed here", node.span, label)
+            if value.kind == "condition":
+                raise mistake("a number is needed here", node.span, "this is true or false", AS_NUMBER)
+            raise mistake("a number is needed here", node.span, "this is text")
         return value
 
     def condition(self, node: Node, bindings: Bindings) -> Value:
-        value = self.scalar(node, bindings, "fluent")
+        value = self.converted(self.scalar(node, bindings, "fluent"), "condition", node.span)
         if value.kind != "condition":
-            remedy = f"compare it, as in `{node.span.text} > 0`"
+            remedy = f"compare it, as in `{node.span.text} {'> 0' if value.kind == 'number' else '== ...'}`"
             if node.span.source.text[node.span.end :].lstrip(" \t").startswith("%"):
                 remedy = "`%` starts a comment: for a remainder, write `mod`"
-            raise mistake("a condition must be true or false", node.span, f"this is a {value.kind}", remedy)
+            raise mistake(
+                "a condition must be true or false", node.span, f"this is {described(value)}", remedy
+            )
         return value
 
     def scalar(self, node: Node, bindings: Bindings, wanted: str = "number") -> Value:
-        value = self.lower(node, bindings, wanted)
-        return value.read(self.code, node.span) if isinstance(value, StatePart) else value
+        return self._single(self.lower(node, bindings, wanted), node.span)
 
-    def lower(self, node: Node, bindings: Bindings, wanted: str = "number") -> Value | StatePart:
+    def _single(self, value: Lowered, span: Span) -> Value:
+        if isinstance(value, Table):
+            remedy = f"write `x in {span.text}`" if value.is_set else f"index it, as in `{span.text}[0]`"
+            label = "this is a set" if value.is_set else "this is a table"
+            raise mistake("a single value is needed here", span, label, remedy if len(span.text) < 40 else "")
+        return value.read(self.code, span) if isinstance(value, StatePart) else value
+
+    def lower(self, node: Node, bindings: Bindings, wanted: str = "number") -> Lowered:
         """`wanted` only words the message for an unknown name."""
         self.spend(1, node.span)
         if self._depth >= limits.NESTING:
@@ -70,7 +88,7 @@ class Expressions(Values, ABC):
         finally:
             self._depth -= 1
 
-    def _lower(self, node: Node, bindings: Bindings, wanted: str) -> Value | StatePart:
+    def _lower(self, node: Node, bindings: Bindings, wanted: str) -> Lowered:
         match node:
             case syntax.Constant():
                 return self.fixed(node.value, node.span)
@@ -93,52 +111,50 @@ class Expressions(Values, ABC):
                     operator = "* 1.0 *"  # integers would grow without limit
                 right = "divisor({})" if operator in ("/", "//", "%") and not b.known else "{}"
                 return self.make("number", f"{{}} {operator} {right}", [a, b], node.span)
-            case syntax.Compare():
-                return self._compare(node, bindings)
+            case syntax.Collection():
+                return self._table(node, bindings)
             case syntax.Logic():
                 return self._logic(node, bindings)
-        assert isinstance(node, syntax.Aggregate)
-        return self.aggregate(node, bindings)
+        return self.compound(node, bindings)
 
-    def _index(self, node: syntax.Index, bindings: Bindings) -> StatePart:
+    def _index(self, node: syntax.Index, bindings: Bindings) -> Lowered:
         view = self.lower(node.base, bindings)
-        if not isinstance(view, StatePart):
-            remedy = "only `obs`, `info`, `ram` and their parts have indices; a family reads `name(1)`"
-            raise mistake(f"`{node.base.span.text}` cannot be indexed", node.base.span, help=remedy)
         for key in node.keys:
-            view = view.at(self.scalar(key, bindings), key.span)
+            if isinstance(view, Value) and view.raw:
+                view = StatePart(view.raw, None)
+            if isinstance(view, Value):
+                remedy = "only the state and tables have indices; a family reads `name(1)`"
+                if key is not node.keys[0] or isinstance(node.base, syntax.Index):
+                    raise mistake("one index too many", key.span, help="leave the index out")
+                raise mistake(f"`{node.base.span.text}` cannot be indexed", node.base.span, help=remedy)
+            is_word = isinstance(view, Table) and view.keys and isinstance(key, Atom)
+            value = (self.argument if is_word else self.scalar)(key, bindings)
+            negative = isinstance(key, syntax.Unary) or (value.known is not None and not bindings)
+            from_end = negative and value.kind == "number" and (value.known is None or value.known < 0)
+            if isinstance(view, Table):
+                view = view.at(self, value, key.span, from_end)
+            else:
+                view = view.at(value, key.span, from_end)
         return view
+
+    def _table(self, node: syntax.Collection, bindings: Bindings) -> Table:
+        items: list[Value | Table] = []
+        for item in node.items:
+            value = self.argument(item, bindings) if self._is_constant(item) else self.lower(item, bindings)
+            items.append(value.read(self.code, item.span) if isinstance(value, StatePart) else value)
+        return Table.of(node, items, [self.argument(key, bindings) for key in node.keys])
 
     def _unary(self, node: syntax.Unary, bindings: Bindings, wanted: str) -> Value:
         if node.operator == "not":
             return self.make("condition", "not {}", [self.condition(node.operand, bindings)], node.span)
         value = self.scalar(node.operand, bindings, wanted)
+        if wanted == "fluent" and node.operator == "-":
+            value = self.converted(value, "condition", node.operand.span)
         if value.kind == "condition" and node.operator == "-":
             return self.make("condition", "not {}", [value], node.span)
         if value.kind != "number":
-            raise mistake("a number is needed here", node.operand.span, f"this is a {value.kind}")
+            raise mistake("a number is needed here", node.operand.span, f"this is {described(value)}")
         return value if node.operator == "+" else self.make("number", "-{}", [value], node.span)
-
-    def _compare(self, node: syntax.Compare, bindings: Bindings) -> Value:
-        if node.operators in (("==",), ("!=",)):
-            named = any(isinstance(side, syntax.Variable) for side in node.operands)
-            values = [(self.argument if named else self.scalar)(side, bindings) for side in node.operands]
-            a, b = values
-            if a.kind == b.kind == "constant":
-                return self.fixed((a.known == b.known) == (node.operators == ("==",)), node.span)
-            if a.kind != b.kind:
-                for side, value in zip(node.operands, values, strict=True):
-                    if isinstance(side, Atom) and value.kind == "constant":
-                        self.number(side, bindings)  # most likely a misspelt number, which this reports
-                remedy = "the state is read as plain numbers, with 1 for true and 0 for false"
-                raise mistake(f"cannot compare a {a.kind} with a {b.kind}", node.span, help=remedy)
-        else:
-            values = [self.number(operand, bindings) for operand in node.operands]
-        if values[0].kind == "number":
-            values = [self.not_nan(v, operand.span) for v, operand in zip(values, node.operands, strict=True)]
-        template = "{}" + "".join(f" {operator} {{}}" for operator in node.operators)
-        # NumPy's own booleans would not add up, nor pack into bytes.
-        return self.make("condition", f"True if {template} else False", values, node.span)
 
     def _logic(self, node: syntax.Logic, bindings: Bindings) -> Value:
         decisive, values = node.operator == "or", []
@@ -149,7 +165,7 @@ class Expressions(Values, ABC):
                 return value
         return self.chain("condition", f" {node.operator} ", values, node.span)
 
-    def _atom(self, atom: Atom, bindings: Bindings, wanted: str) -> Value | StatePart:
+    def _atom(self, atom: Atom, bindings: Bindings, wanted: str) -> Lowered:
         args = body_arguments(atom, self.names)
         if (family := self.names.family(atom, len(args))) is None:
             if (value := self.builtin(atom, bindings)) is not None:
@@ -163,15 +179,20 @@ class Expressions(Values, ABC):
         if all(value.known is not None for value in values):
             return self.definition(members[0], atom.span)
         self.spend(len(members), atom.span)
-        entries, kinds = [], set()
-        for member in members:
-            entry = self.definition(member, atom.span)
-            entry = entry.read(self.code, atom.span) if isinstance(entry, StatePart) else entry
-            kinds.add(entry.kind)
-            entries.append(f"{self.code.constant(member.pattern.args)}: {entry.code}")
+        found = [self._single(self.definition(member, atom.span), atom.span) for member in members]
+        for each in found:
+            self.alike(found[0], each, atom.span, "this is {} for some arguments and {} for others")
+        kind: Kind = next((each.kind for each in found if each.kind != "number"), "number")
+        is_untyped = all(each.raw for each in found)
+        codes = [each.raw if is_untyped else self.converted(each, kind, atom.span).code for each in found]
+        entries = (
+            f"{self.code.constant(m.pattern.args)}: {code}" for m, code in zip(members, codes, strict=True)
+        )
         table = self.code.slot(f"{{{', '.join(entries)}}}", atom.span)
-        lookup = self.code.slot(f"member({table}, *{tuple_of(value.code for value in values)})", atom.span)
-        return Value("condition" if kinds == {"condition"} else "number", lookup)
+        lookup = self.code.slot(f"member({table}, *{tuple_of(v.raw or v.code for v in values)})", atom.span)
+        if is_untyped:
+            return untyped(self.code, lookup, atom.span)
+        return Value(kind, lookup, binary=all(each.binary for each in found), options=joined(found))
 
     def members(self, atom: Atom, family: Family, values: list[Value]) -> list[Member]:
         """Those of `family` that `atom` may mean, given the values of its arguments."""
@@ -201,9 +222,8 @@ class Expressions(Values, ABC):
     def argument(self, node: Node, bindings: Bindings, family: Family | None = None, at: int = 0) -> Value:
         """Like `scalar`, but a bare word is a constant such as `left`, unless it names a number."""
         if isinstance(node, Atom) and not node.args:
-            named = self.names.families.get((node.name, 0))
-            is_number = named.kind == "number" if named else node.name in self.names.state_words
-            if not is_number or (family and (at, node.name) in family.patterns.constants):
+            is_listed = family is not None and (at, node.name) in family.patterns.constants
+            if self._is_constant(node) or is_listed:
                 return self.fixed(node.name, node.span)
         value = self.scalar(node, bindings)
         if value.kind == "condition" and family:
@@ -211,23 +231,47 @@ class Expressions(Values, ABC):
         whole = isinstance(value.known, float) and value.known.is_integer()
         return self.fixed(int(value.known), node.span) if whole else value
 
-    def definition(self, member: Member, use: Span) -> Value | StatePart:
+    def _is_constant(self, node: Node) -> bool:
+        if not isinstance(node, Atom) or node.args:
+            return False
+        named = self.names.families.get((node.name, 0))
+        return named.kind != "number" if named else node.name not in self.names.state_words
+
+    def text_test(self, code: str, span: Span) -> Value:
+        self.memory.text_tests.append(slot := self.code.slot(code, span))
+        return Value("condition", slot)
+
+    def definition(self, member: Member, use: Span) -> Lowered:
         """The value of a declared number or fluent."""
+        if member in self._open:
+            if self._open[member] < self.memory.depth:
+                raise CircleError
+            remedy = f"for its value one step earlier, write `prev({use.text})`"
+            raise mistake(
+                f"`{member.pattern}` is defined in terms of itself", use, "with no `prev` between", remedy
+            )
         if member not in self._defined:
-            self._defined[member] = None
+            self._open[member] = self.memory.depth
             try:
                 self._defined[member] = self._define(member)
             except RuleError as error:
                 self._defined[member] = error
-        value = self._defined[member]
-        if value is None:
-            remedy = "only rules may be recursive; for the last step's value, apply `prev` to the state"
-            raise mistake(f"`{member.pattern}` is defined in terms of itself", use, help=remedy)
-        if isinstance(value, RuleError):
+            finally:
+                del self._open[member]
+        if isinstance(value := self._defined[member], RuleError):
             raise value
         return value
 
-    def _define(self, member: Member) -> Value | StatePart:
+    def defining(self, node: Node, bindings: Bindings) -> bool:
+        """Whether `node` is the head of the definition that is being checked."""
+        member = next(reversed(self._open), None)
+        return (
+            member is not None
+            and node.span.text == member.declaration.head.span.text
+            and bindings == member.bindings
+        )
+
+    def _define(self, member: Member) -> Lowered:
         node = syntax.conjunction(member.declaration.values)
         if member.kind == "fluent":
             return self.named(self.condition(node, member.bindings), node.span)
@@ -236,7 +280,7 @@ class Expressions(Values, ABC):
             raise mistake(
                 "`let` names a number", node.span, "this is true or false", "write `fluent` for `let`"
             )
-        if isinstance(value, StatePart):
+        if not isinstance(value, Value):
             return value
         if value.kind == "number" and value.known is not None and member.pattern.key in self.overrides:
             return self.fixed(self.overrides[member.pattern.key], node.span)
@@ -255,11 +299,16 @@ class Expressions(Values, ABC):
             return node.name
         if isinstance(node, syntax.Variable) and node.name in bindings:
             return bindings[node.name]
+        if isinstance(node, syntax.Constant) and isinstance(node.value, str):
+            if not _is_ground(node.value):
+                remedy = "a constant starts with a small letter, and has only letters, digits and `_`"
+                raise mistake(f"{node.span.text} cannot be an argument", node.span, help=remedy)
+            return node.value
         return self.integer(node, bindings)
 
     def choices(self, each: syntax.Range, bindings: Bindings) -> range | list[Ground]:
         if not each.interval:
-            return [self.ground(item, bindings) for item in each.items]
+            return self._listed(each.items[0], bindings)
         low, high = (self.integer(item, bindings) for item in each.items)
         if high < low and not bindings:
             raise mistake(
@@ -268,6 +317,19 @@ class Expressions(Values, ABC):
         self.spend(max(0, high - low + 1), each.span)
         return range(low, high + 1)
 
+    def _listed(self, node: Node, bindings: Bindings) -> list[Ground]:
+        if isinstance(node, syntax.Collection) and not node.keys:
+            self.spend(len(node.items), node.span)
+            return [self.ground(item, bindings) for item in node.items]
+        table = self.lower(node, bindings)
+        items = table.contents if isinstance(table, Table) and table.picked is None else ()
+        values = [item.known if isinstance(item, Value) else None for item in items]
+        if not values or not all(map(_is_ground, values)):
+            remedy = "write a range, `0..9`, or integers or constants in a set, `{left, right}`"
+            raise mistake("`for` cannot go through this", node.span, help=remedy)
+        self.spend(len(values), node.span)
+        return list(dict.fromkeys(values))  # type: ignore[arg-type]
+
     def expand(self, ranges: Sequence[syntax.Range], bindings: Bindings) -> Iterator[Bindings]:
         """`bindings` with each combination of the variables' values."""
         if len(ranges) > limits.NESTING:
@@ -275,7 +337,7 @@ class Expressions(Values, ABC):
         if not ranges:
             yield bindings
             return
-        self.spend(len(ranges[0].items), ranges[0].span)
+        self.spend(1, ranges[0].span)
         for value in self.choices(ranges[0], bindings):
             yield from self.expand(ranges[1:], {**bindings, ranges[0].variable: value})
 
@@ -284,6 +346,13 @@ class Expressions(Values, ABC):
         if self._operations > limits.OPERATIONS:
             message = f"the file expands too far: the limit is {limits.OPERATIONS:,} operations"
             raise LimitError(Diagnostic(message, span, "reached here", "use smaller ranges"))
+
+
+def _is_ground(value: object) -> bool:
+    """Whether clingo takes it as an argument."""
+    if isinstance(value, str):
+        return re.fullmatch(r"[a-z][A-Za-z0-9_]*", value) is not None and value != "not"
+    return type(value) is int and abs(value) <= limits.INTEGER
 
 
 def body_arguments(atom: Atom, names: Names) -> tuple[Node, ...]:

@@ -1,4 +1,4 @@
-"""Checks `feature` and `progress`, the knowledge that is not about actions."""
+"""Checks the statements that are not about actions: `feature`, `progress` and `count`."""
 
 from dataclasses import dataclass
 from typing import Literal
@@ -33,6 +33,35 @@ def check_quantities(
                 value = expressions.number(node.value, {})
                 code = expressions.code.slot(f"as_input({value.code})", node.value.span)
                 found.append(Quantity("progress", node, {"progress": code}))
+    return found
+
+
+def check_counts(expressions: Expressions, nodes: list[syntax.Node], mistakes: Mistakes) -> dict[str, str]:
+    """The code of what a step adds to each count."""
+    found: dict[str, str] = {}
+    lines: dict[str, int] = {}
+    for node in nodes:
+        if not isinstance(node, syntax.Declaration) or node.keyword != "count":
+            continue
+        with mistakes.collect():
+            name, span = node.head.name, node.head.span
+            if node.head.args or node.ranges:
+                remedy = "to count any of a family, write `count name := any(... for X in 0..9)`"
+                raise mistake("a count has a plain name", span, help=remedy)
+            if name in expressions.world.reserved_counts:
+                remedy = f"choose another name, such as `{name}_count`"
+                raise mistake(f"`{name}` is already a column of kbrl's tables", span, help=remedy)
+            if name in lines:
+                raise mistake(
+                    f"count `{name}` is defined twice", span, f"first defined on line {lines[name]}"
+                )
+            lines[name] = span.line
+            body = syntax.conjunction(node.values)
+            value = expressions.scalar(body, {})
+            code = (
+                value.code if value.kind == "condition" else f"as_amount({expressions.number(body, {}).code})"
+            )
+            found[name] = expressions.code.slot(code, body.span)
     return found
 
 

@@ -1,11 +1,12 @@
 """The numbers, fluents and actions that a file and its vocabulary define."""
 
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from kbrl_cli.knowledge.checking.terms import Ground, Pattern, Patterns, Signature
 from kbrl_cli.knowledge.diagnostics import RuleError, Source, did_you_mean, listing, mistake
-from kbrl_cli.knowledge.parsing.syntax import Atom, Declaration
+from kbrl_cli.knowledge.parsing.syntax import AspBlock, Atom, Declaration, Node, Range, Rule
 
 KINDS = {"let": "number", "fluent": "fluent", "action": "action", "feature": "number"}
 Bindings = Mapping[str, Ground]
@@ -13,11 +14,22 @@ OUTCOMES = {name: f"episode.{name}" for name in ("reward", "terminated", "trunca
 """What a step ended with. Only `count` may read these."""
 RAW_OBS = "raw_obs"
 """Unlike `obs`, this is not reserved: a file may use it for a name or a constant of its own."""
+FUNCTIONS = {
+    **{
+        name: f"{name}(x)"
+        for name in ("abs", "sqrt", "sin", "cos", "exp", "log", "sign", "round", "floor", "ceil")
+    },
+    "atan2": "atan2(y, x)",
+    "clip": "clip(x, low, high)",
+}
+AGGREGATES = ("any", "all", "sum", "min", "max", "argmin", "argmax")
 BUILTINS = {
-    **{name: name for name in ("obs", RAW_OBS, "info", "ram", "pi", *OUTCOMES)},
-    **{name: f"{name}(x)" for name in ("abs", "sqrt", "sin", "cos", "prev")},
-    **{name: f"{name}(... for X in 0..9)" for name in ("any", "all", "sum")},
+    **{name: name for name in ("obs", RAW_OBS, "info", "ram", "pi", "step", *OUTCOMES)},
+    **FUNCTIONS,
+    **{name: f"{name}(... for X in 0..9)" for name in AGGREGATES},
     **{name: f"{name}(x, y)" for name in ("min", "max")},
+    "prev": "prev(x)",
+    "since": "since(condition)",
     "did": "did(action)",
     "once": "once(condition)",
     "within": "within(steps, condition)",
@@ -53,8 +65,20 @@ class Names:
         self.members: dict[Pattern, Member] = {}
         self.declarations: dict[str, set[Declaration]] = {}
         self.vocabulary: Source | None = None
-        self.state_words = {"obs", RAW_OBS}
+        self.state_words = {"obs", RAW_OBS, "step"}
         """The bare words that stand for the state, and not for a constant, in an argument."""
+        self.released: set[str] = set()
+        """Those that the file has taken for constants of its own."""
+
+    def release_constants(self, nodes: list[Node]) -> None:
+        """Give up each state word that stands in a head, in a list of constants or in an `asp` block."""
+        parts = [part for node in nodes for part in node.walk()]
+        places = [p.head for p in parts if isinstance(p, Declaration | Rule)]
+        places += [item for p in parts if isinstance(p, Range) and not p.interval for item in p.items]
+        words = {each.name for place in places for each in place.walk() if isinstance(each, Atom)}
+        words |= {word for p in parts if isinstance(p, AspBlock) for word in re.findall(r"\w+", p.code)}
+        self.released = (words & self.state_words) - {"obs"}
+        self.state_words -= self.released
 
     def family(self, atom: Atom, arity: int) -> Family | None:
         """What `atom` names, unless that is built in."""

@@ -140,7 +140,7 @@ def _can_guard(condition: Condition, variables: list[str]) -> bool:
 
 
 def _can_fail(node: Node, names: Names) -> bool:
-    """Whether `node`, or a definition it uses, divides, takes a root, reads `info` or computes an index."""
+    """Whether `node`, or a definition it uses, may be undefined in some state, as a division may."""
     pending, seen = [node], set()
     while pending:
         for part in pending.pop().walk():
@@ -148,6 +148,10 @@ def _can_fail(node: Node, names: Names) -> bool:
                 case syntax.Binary(operator="/" | "//" | "mod", right=syntax.Constant()):
                     pass
                 case syntax.Binary(operator="/" | "//" | "mod") | Atom(name="sqrt" | "info"):
+                    return True
+                case syntax.Aggregate(function="min" | "max" | "argmin" | "argmax", filter=Node()):
+                    return True
+                case Atom(name="log" | "exp" | "clip" | "since" as name) if name not in names.declarations:
                     return True
                 case syntax.Index(keys=keys) if not all(isinstance(key, _PLAIN_KEY) for key in keys):
                     return True

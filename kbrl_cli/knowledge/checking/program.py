@@ -6,11 +6,12 @@ from functools import cache, cached_property, lru_cache
 from typing import Literal
 
 from kbrl_cli.knowledge.checking import asp, builtins, declarations
+from kbrl_cli.knowledge.checking.chains import link_chains
 from kbrl_cli.knowledge.checking.clouds import CloudRule, CloudRules, check_clouds
 from kbrl_cli.knowledge.checking.codegen import Function, tuple_of
 from kbrl_cli.knowledge.checking.constants import Overrides, check_overrides, constants_of
 from kbrl_cli.knowledge.checking.expressions import Expressions
-from kbrl_cli.knowledge.checking.features import Quantity, check_quantities
+from kbrl_cli.knowledge.checking.features import Quantity, check_counts, check_quantities
 from kbrl_cli.knowledge.checking.names import OUTCOMES, Names
 from kbrl_cli.knowledge.checking.observed import Observed
 from kbrl_cli.knowledge.checking.rule_checker import RuleChecker
@@ -76,6 +77,14 @@ class Program:
         return {speaker.node: position for position, speaker in enumerate(self.speakers)}
 
     @cached_property
+    def above(self) -> dict[int, int]:
+        """For the position of each `else` rule, that of the advice rule above it."""
+        links = {rule.link: self.positions[rule.node] for rule in self.rules if rule.link is not None}
+        return {
+            self.positions[rule.node]: links[rule.follows] for rule in self.rules if rule.follows is not None
+        }
+
+    @cached_property
     def statements(self) -> list[RuleInfo]:
         return list(map(_describe, self.speakers))
 
@@ -89,7 +98,7 @@ class Program:
         """The code of the memory that decisions and the potential depend on, whatever is switched off."""
         code = self.expressions.code
         needed = code.needed([*self.inputs, *self.codes("progress").values()])
-        return [code.cells[slot].shown for slot in needed if slot in code.cells]
+        return [each for slot in needed if slot in code.cells for each in code.cells[slot].shown]
 
     def codes(self, kind: str, without: Collection[int] = ()) -> dict[str, str]:
         """The code of each feature, or of the potential, by name."""
@@ -133,8 +142,8 @@ class Program:
 
     @cached_property
     def count(self) -> Function:
-        """Gives, for each count, whether the last step adds to it."""
-        return self.expressions.code.function(f"bytes({tuple_of(self.counts.values())})")
+        """Gives, for each count, what the last step adds to it."""
+        return self.expressions.code.function(tuple_of(f"0 + {code}" for code in self.counts.values()))
 
     @cached_property
     def _action_names(self) -> dict[int, str]:
@@ -195,6 +204,7 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
         part for node in nodes if isinstance(node, syntax.Feature | syntax.Progress) for part in node.walk()
     }
     defining = [node for node in nodes if not isinstance(node, syntax.Feature) or node.defines]
+    expressions.names.release_constants(nodes)
     declarations.declare(expressions, vocabulary, defining, mistakes)
     actions = declarations.action_ids(expressions, mistakes)
     blocks = asp.read_blocks(
@@ -207,15 +217,16 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
         source=source,
         expressions=expressions,
         actions=actions,
-        rules=rules,
+        rules=link_chains(rules, nodes, blocks, mistakes),
         blocks=blocks,
         clouds=CloudRules(check_clouds(expressions, nodes, mistakes), world.actions),
         observed=[each for each in used if each.value.known is None],
         facts=[each for each in used if each.value.known is not None],
-        counts=declarations.counts(expressions, nodes, mistakes),
+        counts=check_counts(expressions, nodes, mistakes),
         fallback=declarations.fallback(expressions, nodes, actions, mistakes),
         quantities={~at: each for at, each in enumerate(check_quantities(expressions, nodes, mistakes))},
     )
+    expressions.memory.settle(mistakes)
     for outcome, code in OUTCOMES.items():
         with mistakes.collect():
             if span := program.reads(code, program.computed()):

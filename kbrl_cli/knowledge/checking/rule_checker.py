@@ -11,6 +11,7 @@ from kbrl_cli.knowledge.checking.terms import (
     ANYTHING,
     CheckedRule,
     Condition,
+    Ground,
     Operation,
     Pattern,
     Patterns,
@@ -46,11 +47,17 @@ class RuleChecker:
         args, time = syntax.split_time(atom)
         family = self.names.families.get((atom.name, len(args)))
         if family and family.kind == "action":
+            if negated and node.is_else:
+                remedy = "a shield always applies: give it its own conditions"
+                raise mistake("only advice can follow `else`", node.head.span, "this is a shield", remedy)
             if time and time.span.text.replace(" ", "") != "t+1":
                 raise mistake("an action is taken next", time.span, help="write `t+1`, or leave it out")
             pattern = self._pattern(atom, args, family)
             self._matches(atom, pattern, family)
             return CheckedRule("shield" if negated else "advice", pattern, (), (), node)
+        if node.is_else:
+            (diagnostic,) = self.names.unknown(atom, len(args), ("action",)).diagnostics
+            raise RuleError(replace(diagnostic, note="only advice can follow `else`"))
         if negated or isinstance(time, syntax.Binary):
             if family and family.kind != "derived":
                 label = f"this is {article(family.kind)}"
@@ -154,6 +161,8 @@ class RuleChecker:
                 return Condition(
                     VariableComparison(inner.operators, operands), negated, in_default, True, node
                 )
+        if isinstance(node, syntax.Membership) and isinstance(node.item, syntax.Variable):
+            self._limit_variable(node.item.name, node, tables)
         if not isinstance(inner, Atom):
             return None
         args = body_arguments(inner, self.names)
@@ -174,12 +183,21 @@ class RuleChecker:
             tables.append(VariableValues.of(pattern, found))
         return Condition(pattern, negated, in_default, observed, node)
 
+    def _limit_variable(self, name: str, node: syntax.Membership, tables: list[VariableValues]) -> None:
+        """`X in {a, b}` says which values `X` can have, where the items are written out."""
+        items = node.among.items if isinstance(node.among, syntax.Collection) else ()
+        terms = [self._term(item) for item in items]
+        if terms and all(isinstance(term, Ground) for term in terms):
+            tables.append(VariableValues((name,), [(term,) for term in terms]))  # type: ignore[misc]
+
     def _pattern(self, atom: Atom, args: tuple[Node, ...], family: Family | None) -> Pattern:
         terms = []
         for at, arg in enumerate(args):
             if (term := self._term(arg, family, at)) is None:
                 self.expressions.lower(arg, {each.name: 1 for each in syntax.free_variables(arg)})
                 remedy = "an argument is a constant, a variable, or integer arithmetic that reads no state"
+                if len(args) == 1 and not isinstance(arg, syntax.Constant):
+                    remedy += f"; write `{atom.name}(X)`, with the condition `X == {arg.span.text}`"
                 raise mistake(
                     f"`{arg.span.text}` cannot be an argument of `{atom.name}`", arg.span, help=remedy
                 )

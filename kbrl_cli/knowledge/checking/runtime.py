@@ -5,15 +5,12 @@ that they compare and round as in the user's own code: a float32 0.7 is `>= 0.7`
 """
 
 import math
-from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 import numpy as np
 
 Number = int | float | np.floating
-
-_NARROW = (np.float32, np.float16)
 
 
 @dataclass(slots=True)
@@ -82,26 +79,17 @@ def finite(value: Number) -> Number:
     return value
 
 
+def as_amount(value: Number) -> int | float:
+    """What a count adds. A float32 total would lose small amounts."""
+    return value if type(value) is int else float(finite(value))
+
+
 def as_input(value: Number) -> float:
     """A feature or a potential, which is stored as a float32."""
     if -3e38 < (number := float(value)) < 3e38:
         return number
     finite(number)
     raise OverflowError
-
-
-def sqrt(value: Number) -> Number:
-    if value < 0:
-        raise UndefinedError(f"the square root of a negative number, {value:g}")
-    return np.sqrt(value) if type(value) in _NARROW else math.sqrt(value)
-
-
-def sin(value: Number) -> Number:
-    return np.sin(finite(value)) if type(value) in _NARROW else math.sin(value)
-
-
-def cos(value: Number) -> Number:
-    return np.cos(finite(value)) if type(value) in _NARROW else math.cos(value)
 
 
 def divisor(value: Number) -> Number:
@@ -111,10 +99,16 @@ def divisor(value: Number) -> Number:
     return value
 
 
-def position(value: Number, size: int) -> int:
-    """`value` as an index. A negative one is a fault, or `obs[x - 1]` would wrap round at the edge."""
-    if not 0 <= value < size or value != int(value):
-        raise UndefinedError(f"index {value} is not one of 0 to {size - 1}")
+def whole(value: Number) -> int:
+    if finite(value) != int(value):
+        raise UndefinedError(f"this is {value}, where an integer is needed")
+    return int(value)
+
+
+def position(value: Number, size: int, from_end: bool = False) -> int:
+    """`value` as an index. Only one `from_end` may be negative, or `obs[x - 1]` would wrap round."""
+    if not -size * from_end <= value < size or value != int(value):
+        raise UndefinedError(f"index {value} is not one of {-size * from_end} to {size - 1}")
     return int(value)
 
 
@@ -141,34 +135,9 @@ def _as_array(value: Any, dtype: str) -> np.ndarray:
     return array
 
 
-def entry(info: Any, *keys: Any) -> Any:
-    """`info[key][key]...`. No space describes `info`, so its keys are checked as it is read."""
-    for key in keys:
-        try:
-            info = info[key if type(key) is str or isinstance(info, Mapping) else position(key, len(info))]
-        except (LookupError, TypeError):
-            known = ", ".join(map(repr, info)) if isinstance(info, Mapping) else ""
-            raise UndefinedError(f"`info` has no key {key!r}" + (known and f" (it has {known})")) from None
-    return info
-
-
-def plain(value: Any) -> Number:
-    """An entry of `info` as a number."""
-    if type(value) is int or type(value) is float:
-        return value
-    if isinstance(value, np.generic | np.ndarray) and value.size == 1:
-        if value.dtype.kind == "f":
-            return value.flat[0]  # type: ignore[return-value]
-        value = value.item()
-    if not isinstance(value, int | float):
-        raise UndefinedError(f"this is a {type(value).__name__}, not a number")
-    return value + 0
-
-
-def member(family: dict[tuple, Any], *args: Any) -> Any:
-    if args not in family:
-        raise UndefinedError(f"this is not defined for {', '.join(map(str, args))}")
-    return family[args]
+def bounded(value: Any) -> Any:
+    """Python's integers have no limit, so state that doubles at each step would fill the memory."""
+    return float(value) if type(value) is int and abs(value) >= 2**63 else value
 
 
 def squash(value: Number) -> float:
@@ -179,7 +148,7 @@ def squash(value: Number) -> float:
 NAMESPACE = {
     function.__name__: function
     for function in (
-        *(Exception, Fault, abs, min, max, bytes, bool, float, sin, cos, divisor),
-        *(not_a_number, raw_unknown, finite, sqrt, position, block, entry, plain, member, squash, as_input),
+        *(Exception, Fault, bytes, bool, float, len, tuple, np.asarray, divisor, not_a_number, raw_unknown),
+        *(finite, as_amount, as_input, whole, position, block, bounded, squash),
     )
 }

@@ -117,6 +117,10 @@ class CheckedRule:
     conditions: tuple[Condition, ...]
     ranges: tuple[tuple[str, range | list[Ground]], ...]
     node: syntax.Rule
+    link: int | None = None
+    """Its number in the file's `else` chains, if an `else` rule follows it."""
+    follows: int | None = None
+    """For an `else` rule, the `link` of the advice rule above it."""
 
     def bound_by(self, conditions: Iterable[Condition]) -> set[str]:
         """The variables that get their values from the head, from `for`, or from `conditions`."""

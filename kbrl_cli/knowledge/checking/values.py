@@ -1,15 +1,17 @@
-"""Checked expressions as pieces of Python, and the parts of the state that they read."""
+"""Checked expressions as pieces of Python."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 from kbrl_cli.knowledge.checking import runtime
-from kbrl_cli.knowledge.checking.codegen import Code, fold
-from kbrl_cli.knowledge.diagnostics import Span, did_you_mean, listing, mistake
-from kbrl_cli.knowledge.world import Array, Layout, Record
+from kbrl_cli.knowledge.checking.codegen import Code
+from kbrl_cli.knowledge.diagnostics import Span, mistake
 
 Kind = Literal["number", "condition", "constant"]
+"""A constant is text, whether written `"left"` or `left`."""
+AS_NUMBER = "a condition as a number reads `(1 if c else 0)`"
 _LONGEST = 150  # characters of code, past which it becomes a step: Python's parser limits nesting
 
 
@@ -19,6 +21,12 @@ class Value:
     code: str
     known: Any = None
     """The value, if it is the same in every state."""
+    raw: str | None = None
+    """For an entry that no space describes, its code as the environment gave it."""
+    binary: bool = False
+    """Whether its space holds only 0 and 1, so that it may stand as a condition."""
+    options: frozenset[str | int] | None = None
+    """The texts that it can be, unless the environment decides. An integer stands for those of a `prev`."""
 
 
 class Values:
@@ -29,7 +37,7 @@ class Values:
 
     def fixed(self, value: bool | int | float | str, span: Span) -> Value:
         if isinstance(value, str):
-            return Value("constant", self.code.constant(value), value)
+            return Value("constant", self.code.constant(value), value, options=frozenset([value]))
         if isinstance(value, bool):
             return Value("condition", repr(value), value)
         if not math.isfinite(value):
@@ -42,14 +50,28 @@ class Values:
         code = template.format(*(operand.code for operand in operands))
         if all(operand.known is not None for operand in operands):
             try:
-                return self.fixed(fold(code), span)
+                return self.fixed(self.code.fold(code), span)
             except (ArithmeticError, runtime.UndefinedError) as error:
                 raise mistake(runtime.reason(error), span, "in every state") from None
         return Value(kind, self.code.slot(code, span) if len(code) > _LONGEST else f"({code})")
 
     def named(self, value: Value, span: Span) -> Value:
         """`value` as a step of its own, so that it is computed once, and a fault points at `span`."""
-        return value if value.known is not None else Value(value.kind, self.code.slot(value.code, span))
+        return value if value.known is not None else replace(value, code=self.code.slot(value.code, span))
+
+    def converted(self, value: Value, kind: Kind, span: Span) -> Value:
+        """`value` as one of `kind`, if its type leaves that open."""
+        if kind == "condition" and (value.raw or value.binary):
+            return Value(kind, self.code.slot(f"truth({value.raw or value.code})", span))
+        return Value(kind, value.raw) if kind == "constant" and value.raw else value
+
+    def alike(self, a: Value, b: Value, span: Span, message: str) -> tuple[Value, Value]:
+        """Both as one kind. If they cannot be, `message` has a place for the kind of each."""
+        a, b = self.converted(a, b.kind, span), self.converted(b, a.kind, span)
+        if a.kind != b.kind:
+            remedy = "" if "constant" in (a.kind, b.kind) else AS_NUMBER
+            raise mistake(message.format(described(a), described(b)), span, help=remedy)
+        return (a, b) if bool(a.raw) == bool(b.raw) else (replace(a, raw=None), replace(b, raw=None))
 
     def not_nan(self, value: Value, span: Span) -> Value:
         """Comparisons, `min` and `max` would hide a NaN, so what they are given passes through here."""
@@ -66,54 +88,30 @@ class Values:
         return operands[0]
 
 
-@dataclass(frozen=True, slots=True)
-class StatePart:
-    """`obs`, `raw_obs`, `ram` or `info` with the keys given so far. With enough keys it is a number."""
+def untyped(code: Code, raw: str, span: Span) -> Value:
+    """An entry that no space describes. It is a number unless its place asks for something else."""
+    return Value("number", code.slot(f"plain({raw})", span), raw=raw)
 
-    code: str
-    layout: Layout
-    keys: tuple[str, ...] = ()
-    is_untyped: bool = False
-    """No space describes it, so its keys are checked as it is read."""
 
-    def at(self, key: Value, span: Span) -> "StatePart":
-        if key.kind == "condition":
-            raise mistake("an index must be a number or a key", span, "this is true or false")
-        if self.is_untyped:
-            return replace(self, keys=(*self.keys, key.code))
-        if isinstance(self.layout, Record):
-            parts = dict(self.layout.parts)
-            if key.known not in parts:
-                remedy = did_you_mean(str(key.known), map(str, parts)) or f"choose from {listing(parts)}"
-                raise mistake(f"the observation has no part `{span.text}`", span, help=remedy)
-            code = key.code if key.kind == "constant" else int(key.known)
-            return StatePart(f"{self.code}[{code}]", parts[key.known])
-        if self.layout is None or len(self.keys) == len(self.layout.shape):
-            held = "text or a sequence" if self.layout is None else "a single number"
-            raise mistake("one index too many", span, f"what it indexes is {held}", "leave the index out")
-        size = self.layout.shape[len(self.keys)]
-        if key.known is None:
-            return replace(self, keys=(*self.keys, f"position({key.code}, {size})"))
-        if key.kind == "constant" or not 0 <= key.known < size or key.known != int(key.known):
-            remedy = f"the indices here are 0 to {size - 1}"
-            raise mistake(f"index {key.known!r} is out of range", span, help=remedy)
-        return replace(self, keys=(*self.keys, str(int(key.known))))
+def described(value: Value) -> str:
+    return {"number": "a number", "condition": "a condition", "constant": "text"}[value.kind]
 
-    def read(self, code: Code, span: Span) -> Value:
-        keys = ", ".join(self.keys)
-        if self.is_untyped and (keys or self.code != "info"):
-            return Value("number", code.slot(f"plain(entry({self.code}, {keys}))", span))
-        if isinstance(self.layout, Array) and len(self.keys) == len(self.layout.shape):
-            array = code.slot(f"block({self.code}, {self.layout.shape}, {self.layout.dtype!r})", span)
-            return Value("number", code.slot(f"{array}[{keys or '()'}]", span))
-        if isinstance(self.layout, Array):
-            missing = self.layout.shape[len(self.keys) :]
-            label, example = f"an array of shape {missing}", "[0]" * len(missing)
-        elif isinstance(self.layout, Record) and self.layout.parts:
-            keys_here = [key for key, _ in self.layout.parts]
-            label, example = f"it has the parts {listing(keys_here)}", f"[{keys_here[0]!r}]".replace("'", '"')
-        elif self.is_untyped:
-            label, example = "a dictionary", '["key"]'
-        else:
-            raise mistake(f"`{span.text}` is not a number", span, "rules cannot read text or sequences")
-        raise mistake(f"`{span.text}` is not a single number", span, label, f"write `{span.text}{example}`")
+
+def joined(values: Iterable[Value]) -> frozenset[str | int] | None:
+    """The `options` of a value that is any of `values`."""
+    options = [value.options for value in values]
+    return None if None in options else frozenset().union(*filter(None, options))
+
+
+def index_code(key: Value, size: int, span: Span, from_end: bool) -> str:
+    """The code of an index into `size` items. Only one written `from_end` may be negative."""
+    if key.known is None:
+        if key.kind == "constant":
+            raise mistake("a number is needed here", span, "this is text")
+        return f"position({key.code}, {size}{', True' * from_end})"
+    if key.kind == "constant" or not -size * from_end <= key.known < size or key.known != int(key.known):
+        remedy = f"the indices here are 0 to {size - 1}"
+        if key.kind == "number" and key.known < 0:
+            remedy += f", or from the end, -1 to -{size}" if from_end else "; one from the end reads `[-1]`"
+        raise mistake(f"index {key.known!r} is out of range", span, help=remedy)
+    return str(int(key.known) % size)

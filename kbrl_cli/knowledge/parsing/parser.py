@@ -27,8 +27,8 @@ _EXPECTED = {
     "DEFINE": "`:=`",
     "IS": "`is`",
     "THEN": "`then`",
+    "ELSE": "`else`",
     "IN": "`in`",
-    "RANGE": "`..`",
     "NAME": "a name",
     "NUMBER": "a number",
     "VARIABLE": "a variable",
@@ -50,6 +50,7 @@ _HABITS = {
     "^": "there are no powers: write `x * x`",
     "*": "there are no powers: write `x * x`",
     "&": "write a single `&` between two conditions",
+    "?": "a conditional value reads `a if c else b`",
     "=": "a definition reads `let speed := obs[1].`",
     ":": "a definition reads `let speed := obs[1].`",
 }
@@ -103,6 +104,8 @@ def _syntax_error(statement: list[Token], position: int, source: Source) -> Rule
     for token in statement[: min(position, 1000)]:
         parser.feed_token(token)
     accepted = parser.accepts() if position <= 1000 else set()
+    if "COMPARE" in accepted:  # after a value these can always follow, and are seldom what was meant
+        accepted -= {"IN", "IF"} if accepted & {"RPAR", "RSQB", "RBRACE"} else {"IN"}
     choices = [text for name, text in _EXPECTED.items() if name in accepted][:3] or ["`action`"] * (
         "ACTION" in accepted
     )
@@ -112,11 +115,15 @@ def _syntax_error(statement: list[Token], position: int, source: Source) -> Rule
         end = tokens.span_of(statement[-1], source).end
         return mistake("this statement is unfinished", Span(source, end, end + 1), label)
     token = statement[position]
+    if token == ":" and source.text.startswith("-", token.end_pos):
+        token = token.update(value=":-")
     remedy = _HABITS.get(token, "")
     if position == 1 and token.type == "NAME":
         remedy = did_you_mean(statement[0], [*tokens.OPENERS, "feature"]) or did_you_mean(
             token, ["if", "default"]
         )
+    elif token.type == "IF" and statement[0].type not in tokens.DEFINERS:
+        remedy = "in a rule, a conditional value needs brackets: `(a if c else b)`"
     elif token.type == "DEFINE":
         remedy = did_you_mean(statement[0], ["progress"]) or (
             "a definition starts with `let`, `fluent`, `action`, `feature`, `count` or `cloud`"
@@ -185,17 +192,16 @@ class _Builder:
     def ranges(self, *parts: Any) -> list[syntax.Range]:
         return list(parts[1::2])
 
-    def interval(self, variable: Token, _in: Token, low: Node, _dots: Token, high: Node) -> Node:
-        return syntax.Range(self.span(variable, high), str(variable), (low, high), interval=True)
-
-    def choices(self, variable: Token, _in: Token, _open: Token, items: tuple, close: Token) -> Node:
-        return syntax.Range(self.span(variable, close), str(variable), items, interval=False)
+    def range(self, variable: Token, _in: Token, *ends: Any) -> Node:
+        return syntax.Range(self.span(variable, ends), str(variable), ends[::2], interval=len(ends) > 1)
 
     def rule(self, *parts: Any) -> Node:
+        span, is_else = self.span(*parts), isinstance(parts[0], Token)
+        parts = parts[is_else:]
         clauses = {keyword.type: clause for keyword, clause in zip(parts[1::2], parts[2::2], strict=False)}
         body, default = (_conjuncts(clauses.get(keyword, ())) for keyword in ("IF", "DEFAULT"))
         ranges = tuple(parts[-1]) if isinstance(parts[-1], list) else ()
-        return syntax.Rule(self.span(*parts), parts[0], body, default, ranges)
+        return syntax.Rule(span, parts[0], body, default, ranges, is_else)
 
     def declaration(
         self, keyword: Token, head: Atom, _define: Token, values: tuple, ranges: Any = ()
@@ -216,7 +222,8 @@ class _Builder:
         return syntax.CloudDeclaration(self.span(*parts), self.name(parts[1]), _of_type(Node, parts), side)
 
     def when(self, *parts: Any) -> Node:
-        return syntax.When(self.span(*parts), _of_type(syntax.Premise, parts), self.name(parts[-1]))
+        target = parts[-3] if isinstance(parts[-3], Node) else None
+        return syntax.When(self.span(*parts), _of_type(syntax.Premise, parts), self.name(parts[-1]), target)
 
     def premise(self, value: Node, _is: Token, cloud: Token) -> Node:
         return syntax.Premise(self.span(value, cloud), value, self.name(cloud))
@@ -233,6 +240,24 @@ class _Builder:
         if len(parts) == 1:
             return parts[0]
         return syntax.Compare(self.span(*parts), tuple(map(_operator, parts[1::2])), parts[::2])
+
+    def membership(
+        self, item: Node, keyword: Token, among: Node, _dots: Any = None, high: Any = None
+    ) -> Node:
+        node = syntax.Membership(self.span(item, high or among), item, among, high)
+        return node if keyword.type == "IN" else syntax.Unary(node.span, "not", node)
+
+    def conditional(self, chosen: Node, _if: Token, test: Node, _else: Token, otherwise: Node) -> Node:
+        return syntax.Conditional(self.span(chosen, otherwise), chosen, test, otherwise)
+
+    def listed(self, *parts: Any) -> tuple[Any, ...]:
+        return parts
+
+    def collection(self, opening: Token, parts: tuple, close: Token) -> Node:
+        span, nodes = self.span(opening, close), _of_type(Node, parts)
+        if ":" in _of_type(Token, parts):
+            return syntax.Collection(span, nodes[1::2], nodes[::2], is_set=False)
+        return syntax.Collection(span, nodes, (), is_set=opening == "{")
 
     def unary(self, operator: Token, operand: Node) -> Node:
         return syntax.Unary(self.span(operator, operand), _operator(operator), operand)

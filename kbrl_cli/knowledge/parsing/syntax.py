@@ -79,8 +79,33 @@ class Logic(Node):
 
 
 @dataclass(frozen=True, eq=False)
+class Conditional(Node):
+    chosen: Node
+    test: Node
+    otherwise: Node
+
+
+@dataclass(frozen=True, eq=False)
+class Membership(Node):
+    """`item in among`, or with `high`, `item in among..high`. `not in` is a negation of this."""
+
+    item: Node
+    among: Node
+    high: Node | None
+
+
+@dataclass(frozen=True, eq=False)
+class Collection(Node):
+    """`[a, b]`, `{a, b}`, or with `keys`, `{key: a, other: b}`."""
+
+    items: tuple[Node, ...]
+    keys: tuple[Node, ...]
+    is_set: bool
+
+
+@dataclass(frozen=True, eq=False)
 class Range(Node):
-    """`X in a..b` if `interval`, else `X in {a, b, c}`."""
+    """`X in a..b` if `interval`, else `X in ITEM`, whose one item is a set or a table."""
 
     variable: str
     items: tuple[Node, ...]
@@ -101,6 +126,7 @@ class Rule(Node):
     body: tuple[Node, ...]
     default: tuple[Node, ...]
     ranges: tuple[Range, ...]
+    is_else: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,6 +167,8 @@ class Premise(Node):
 class When(Node):
     premises: tuple[Premise, ...]
     cloud: Atom
+    target: Node | None = None
+    """The component that is advised, or None for `action`."""
 
 
 @dataclass(frozen=True, eq=False)

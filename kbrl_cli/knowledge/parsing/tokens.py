@@ -14,15 +14,19 @@ _RESERVED |= {"true": "TRUTH", "false": "TRUTH"}
 OPENERS = ("let", "fluent", "action", "count", "cloud", "when", "fallback")
 # These start a statement only before such a token, where no name could stand.
 _OPENS_BEFORE = {"feature": ("NAME", "VARIABLE"), "progress": ("DEFINE",)}
+_OPENS_BEFORE["else"] = ("NAME", "VARIABLE", "MINUS", "NOT")
+DEFINERS = {"LET", "FLUENT", "ACTION", "COUNT", "FEATURE", "PROGRESS"}
 _CONTINUES = {"IF", "DEFAULT", "THEN", "AND", "COMMA", "OR", "FOR"}
 _ENDS_OPERAND = {"NAME", "VARIABLE", "NUMBER", "RPAR", "RSQB"}
-_MAY_END = _ENDS_OPERAND | {"STRING", "TRUTH", "RBRACE", "OTHER"}
+_ENDS_VALUE = _ENDS_OPERAND | {"STRING", "TRUTH", "RBRACE"}
+_MAY_END = _ENDS_VALUE | {"OTHER", "COLON"}
 _DEPTH = {"LPAR": 1, "LSQB": 1, "LBRACE": 1, "RPAR": -1, "RSQB": -1, "RBRACE": -1}
 
 _DIRECTIVE = re.compile(
     r"#(include|script|show|const|program|external|minimi[sz]e|maximi[sz]e|defined|theory|edge|heuristic|project)\b"
 )
 _REMAINDER = re.compile(r"%\s*([0-9]+|[A-Za-z]\w*)\s*(\.?\s*($|[%#])|[-+*/<>=&,)\]]|!=|(and|or|for)\b)")
+_ELSE_AS_NAME = re.compile(r"\belse\s*:=|([-&,(∧¬]|\b(if|and|not|default))[ \t]*else\b")
 _ASP_START = re.compile(r"""[%#].*|"[^"\n]*"|'[^'\n]*'|(?P<asp>\basp\s*\{)""", re.IGNORECASE)
 _IN_ASP = re.compile(r'(?P<comment>%\*(?s:.*?)(\*%|\Z)|%.*)|"(\\.|[^"\\\n])*"?|[{}]')
 
@@ -64,7 +68,8 @@ def statements(lark: Lark, text: str, source: Source, mistakes: Mistakes) -> Ite
     """The tokens of each statement: up to a full stop, or a line end where nothing continues."""
     numbers = set(re.findall(r"\b(?:let|feature)[ \t]+(\w+)", text, re.IGNORECASE))
     current: list[Token] = []
-    depth, new_line = 0, False
+    depth, new_line, unanswered = 0, False, 0  # the last is a definition's `if`s that await an `else`
+    lone_words = {*OPENERS, *(() if _ELSE_AS_NAME.search(source.text) else ("else",))}
     for count, token in enumerate(lark.lex(text)):
         if count > limits.TOKENS:
             message = f"the file is too long: the limit is {limits.TOKENS:,} words and signs"
@@ -78,20 +83,27 @@ def statements(lark: Lark, text: str, source: Source, mistakes: Mistakes) -> Ite
             if token.type in ("NAME", "VARIABLE"):
                 token.type = _RESERVED.get(token.lower(), token.type)
             line_ended = new_line and depth <= 0 and token.type not in _CONTINUES
-            if current and (token.type == "STOP" or (line_ended and _may_end(current))):
+            if token.lower() == "else" and len(current) > 1 and current[-1].type in _ENDS_VALUE:
+                if depth > 0 or unanswered > 0:
+                    token.type, line_ended = "ELSE", False
+                elif current[0].type not in DEFINERS:
+                    line_ended = True
+            if current and (token.type == "STOP" or (line_ended and _may_end(current, lone_words))):
                 yield current
-                current, depth = [], 0
+                current, depth, unanswered = [], 0, 0
             if token.type != "STOP":
                 current.append(token)
                 _find_keyword(current)
                 depth += _DEPTH.get(token.type, 0)
+                if depth == 0 and current[0].type in DEFINERS:
+                    unanswered += (token.type == "IF") - (token.type == "ELSE")
             new_line = False
     if current:
         yield current
 
 
-def _may_end(tokens: list[Token]) -> bool:
-    lone_opener = len(tokens) == 1 and tokens[0].lower() in OPENERS
+def _may_end(tokens: list[Token], openers: set[str]) -> bool:
+    lone_opener = len(tokens) == 1 and tokens[0].lower() in openers
     return tokens[-1].type in _MAY_END and not lone_opener
 
 
@@ -115,8 +127,10 @@ def _find_keyword(tokens: list[Token]) -> None:
         opens = token.type not in ("LPAR", "IF", "DEFAULT") or (first.lower(), word) == ("when", "(")
         if (opens and first.lower() in OPENERS) or token.type in _OPENS_BEFORE.get(first.lower(), ()):
             first.type = first.upper()
+    elif word == "in" and before.type == "NOT" and tokens[-3].type in _ENDS_VALUE:
+        tokens[-2:] = [before.update("NOT_IN")]
     elif (
-        (word == "in" and before.type == "VARIABLE")
+        (word == "in" and before.type in _ENDS_VALUE)
         or (word == "is" and first.type == "WHEN")
         or (word == "action" and before.type == "THEN")
         or (word == "open" and first.type == "CLOUD" and before.type == "RPAR")

@@ -11,7 +11,7 @@ from kbrl_cli.knowledge.clingo_api import GaveUpError
 from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.knowledge.solving.grounding import ground, may_search
 from kbrl_cli.knowledge.solving.reasoner import NoModelError, Reasoner
-from kbrl_cli.knowledge.solving.translate import traces, translate
+from kbrl_cli.knowledge.solving.translate import action_ids, traces, translate
 
 ALL_UP_TO = 10
 """With more fluents than this, a program that needs search is tried on a sample of their values."""
@@ -51,12 +51,8 @@ TROUBLES: dict[str, Callable[[Reasoner, bytes], bool]] = {
 
 def search(reasoner: Reasoner) -> Possibilities:
     program, found = reasoner.program, Possibilities()
-    first, last = program.world.actions[0], program.world.actions[-1]
     goals = [
-        "#defined kbrl_id/2.",
-        *(f"kbrl_id({action}, {id_})." for action, ids in program.actions.items() for id_ in ids),
-        "kbrl_banned(I) :- forbid(A), kbrl_id(A, I).",
-        f"kbrl_dead_ends :- kbrl_banned(I) : I = {first}..{last}.",
+        *action_ids(program),
         "kbrl_cancelled_advice :- advise(A), kbrl_id(A, I), kbrl_banned(I).",
         "kbrl_fires(P) :- kbrl_fired(P, _).",
         "#show kbrl_fires/1.",

@@ -14,7 +14,7 @@ from kbrl_cli.knowledge.clingo_api import GaveUpError
 from kbrl_cli.knowledge.decision import Decision, cache_size
 from kbrl_cli.knowledge.diagnostics import StateError, listing
 from kbrl_cli.knowledge.solving.grounding import ground
-from kbrl_cli.knowledge.solving.translate import PREDICATES, traces, translate
+from kbrl_cli.knowledge.solving.translate import PREDICATES, given, traces, translate
 
 
 class Say(NamedTuple):
@@ -37,6 +37,7 @@ class Reasoner:
         show = "#show kbrl_fired/2." + " #show advise/1. #show forbid/1." * bool(program.blocks)
         self._solver = ground(program, [*translate(program, without), *traces(program), (show, None)])
         self._actions = {action.key: action for action in program.actions}
+        self._links = {program.positions[rule.node] for rule in program.rules if rule.link is not None}
         self._meanings: dict[str, tuple[str, list[Say]]] = {}
         self._decisions: WeakValueDictionary[tuple[Say, ...], Decision] = WeakValueDictionary()
         cached = lru_cache(cache_size(len(program.world.actions), len(program.observed)))
@@ -44,9 +45,21 @@ class Reasoner:
         self.decide = cached(self._decide)
         self.with_cloud = cached(self._with_cloud)
 
-    def _decide(self, fluents: bytes, more: tuple[Say, ...] = ()) -> Decision:
-        """`more` is what Python functions say in the same state."""
-        says = self.says(fluents) + more if more else self._says(fluents)
+    def _decide(
+        self, fluents: bytes, more: tuple[Say, ...] = (), legal: frozenset[int] | None = None
+    ) -> Decision:
+        """`more` is what Python functions say in the same state. `legal` ids matter to `else` rules alone."""
+        decision = self._combine(self.says(fluents) + more if more or legal else self._says(fluents))
+        if not self._links:
+            return decision
+        final = decision if legal is None else decision.within(legal)
+        said = (ids for position, ids in decision.fired if position in self._links)
+        # Clingo knew only the shields of the model at hand, so it is asked again with what is allowed.
+        if any(final.dead_end or ids.isdisjoint(final.allowed) for ids in said):
+            return self._combine(self.says(fluents, final.allowed) + more)
+        return decision
+
+    def _combine(self, says: tuple[Say, ...]) -> Decision:
         if (decision := self._decisions.get(says)) is None:
             advice, forbidden, unsafe = set[int](), set[int](), set[int]()
             fired: dict[int, frozenset[int]] = {}
@@ -70,9 +83,9 @@ class Reasoner:
         fired = tuple(sorted({**dict(silent.fired), **dict.fromkeys(positions, ids)}.items()))
         return Decision.build(silent.ids, ids, silent.forbidden, silent.fallback, fired, silent.unsafe)
 
-    def _says(self, fluents: bytes) -> tuple[Say, ...]:
+    def _says(self, fluents: bytes, allowed: frozenset[int] | None = None) -> tuple[Say, ...]:
         try:
-            atoms = self._solver.consequences(fluents)
+            atoms = self._solver.consequences(fluents, given(self.program, allowed))
         except GaveUpError:
             raise StateError(
                 f"{self.program.source.name}: solving is too hard {self.where(fluents)}: the limit is "

@@ -32,7 +32,51 @@ def translate(program: Program, without: Collection[int] = ()) -> list[Line]:
     for rule in program.rules:
         if program.positions.get(rule.node) not in without:
             lines.append(clause(rule, f"{PREDICATES[rule.kind]}({head_of(rule)})", rule.conditions))
+    lines += _chains(program, without)
     return lines + [statement for block in program.blocks for statement in block.statements]
+
+
+def _chains(program: Program, without: Collection[int]) -> list[Line]:
+    """What `else` rules wait on: `kbrl_settled(N)` if link N, or one above it, advises something allowed.
+
+    Where more than one model's shields decide what is allowed, the externals of `given` say it instead.
+    """
+    if not (links := [rule for rule in program.rules if rule.link is not None]):
+        return []
+    ids = f"{program.world.actions[0]}..{program.world.actions[-1]}"
+    common = [
+        f"#defined kbrl_settled/1. #external kbrl_given. #external kbrl_given({ids}).",
+        *action_ids(program),
+        "kbrl_allowed(I) :- kbrl_given(I).",
+        f"kbrl_allowed(I) :- not kbrl_given, I = {ids}, not kbrl_banned(I).",
+        *(f"kbrl_allowed({id_}) :- not kbrl_given, kbrl_dead_ends." for id_ in sorted(program.fallback)),
+    ]
+    lines: list[Line] = [(text, None) for text in common]
+    for rule in links:
+        settled = f"kbrl_settled({rule.link})"
+        if program.positions[rule.node] not in without:
+            allowed = f"kbrl_id({head_of(rule)}, _Id)", "kbrl_allowed(_Id)"
+            lines.append(clause(rule, settled, rule.conditions, *allowed))
+        if rule.follows is not None:
+            lines.append((f"{settled} :- kbrl_settled({rule.follows}).", rule.node.span))
+    return lines
+
+
+def given(program: Program, allowed: Collection[int] | None) -> list[str]:
+    """The externals that tell `else` rules which ids are allowed."""
+    if allowed is None or not program.above:
+        return []
+    return ["kbrl_given", *(f"kbrl_given({id_})" for id_ in allowed)]
+
+
+def action_ids(program: Program) -> list[str]:
+    """Rules for each action's ids, those that are forbidden, and whether all of them are."""
+    return [
+        "#defined kbrl_id/2.",
+        *(f"kbrl_id({action}, {id_})." for action, ids in program.actions.items() for id_ in sorted(ids)),
+        "kbrl_banned(I) :- forbid(A), kbrl_id(A, I).",
+        f"kbrl_dead_ends :- kbrl_banned(I) : I = {program.world.actions[0]}..{program.world.actions[-1]}.",
+    ]
 
 
 def traces(program: Program) -> list[Line]:
@@ -70,9 +114,11 @@ def head_of(rule: CheckedRule) -> Pattern:
     return replace(rule.head, args=args)
 
 
-def clause(rule: CheckedRule, head: str, conditions: Iterable[Condition]) -> Line:
-    """`head :- conditions`, with the variables ranging as they do in `rule`."""
-    body = [literal(condition) for condition in conditions]
+def clause(rule: CheckedRule, head: str, conditions: Iterable[Condition], *more: str) -> Line:
+    """`head :- conditions, more`, with the variables ranging as they do in `rule`."""
+    body = [*map(literal, conditions), *more]
+    if rule.follows is not None:
+        body.append(f"not kbrl_settled({rule.follows})")
     if rule.kind != "derived" and not rule.head.is_ground:
         body.append(f"is_action({head_of(rule)})")
     for variable, values in rule.ranges:

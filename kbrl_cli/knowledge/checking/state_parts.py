@@ -1,0 +1,69 @@
+"""The parts of the state that expressions read, and their indices."""
+
+from dataclasses import dataclass, replace
+
+from kbrl_cli.knowledge.checking.codegen import Code
+from kbrl_cli.knowledge.checking.values import Value, index_code, untyped
+from kbrl_cli.knowledge.diagnostics import Span, did_you_mean, listing, mistake
+from kbrl_cli.knowledge.world import Array, Layout, Record
+
+_TEXT = Array((), "str")
+
+
+@dataclass(frozen=True, slots=True)
+class StatePart:
+    """`obs`, `raw_obs`, `ram` or `info` with the keys given so far. With enough keys it is a value."""
+
+    code: str
+    layout: Layout
+    """None if no space describes it, so that its keys and its type are checked as it is read."""
+    keys: tuple[str, ...] = ()
+
+    def at(self, key: Value, span: Span, from_end: bool = False) -> "StatePart":
+        if key.kind == "condition":
+            raise mistake("an index must be a number or a key", span, "this is true or false")
+        if self.layout is None:
+            code = f"FromEnd(whole({key.code}))" if from_end else key.raw or key.code
+            return replace(self, keys=(*self.keys, code))
+        if isinstance(self.layout, Record):
+            parts, known = dict(self.layout.parts), key.known
+            if from_end and known is not None and known < 0 and 0 in parts:
+                known += len(parts)
+            if known not in parts:
+                remedy = did_you_mean(str(key.known), map(str, parts)) or f"choose from {listing(parts)}"
+                raise mistake(f"the observation has no part `{span.text}`", span, help=remedy)
+            return StatePart(
+                f"{self.code}[{key.code if key.kind == 'constant' else int(known)}]", parts[known]
+            )
+        if len(self.keys) == len(self.layout.shape):
+            held = "text" if self.layout == _TEXT else "a single number"
+            raise mistake("one index too many", span, f"what it indexes is {held}", "leave the index out")
+        size = self.layout.shape[len(self.keys)]
+        return replace(self, keys=(*self.keys, index_code(key, size, span, from_end)))
+
+    def read(self, code: Code, span: Span) -> Value:
+        keys = ", ".join(self.keys)
+        if self.layout is None and (keys or self.code != "info"):
+            return untyped(code, self.whole(code, span), span)
+        if self.layout == _TEXT:
+            return Value("constant", self.whole(code, span))
+        if isinstance(self.layout, Array) and len(self.keys) == len(self.layout.shape):
+            array = code.slot(f"block({self.code}, {self.layout.shape}, {self.layout.dtype!r})", span)
+            return Value("number", code.slot(f"{array}[{keys or '()'}]", span), binary=self.layout.binary)
+        if isinstance(self.layout, Array):
+            missing = self.layout.shape[len(self.keys) :]
+            label, example = f"an array of shape {missing}", "[0]" * len(missing)
+        elif isinstance(self.layout, Record):
+            keys_here = [key for key, _ in self.layout.parts] or [0]
+            label, example = f"it has the parts {listing(keys_here)}", f"[{keys_here[0]!r}]".replace("'", '"')
+        else:
+            label, example = "a dictionary", '["key"]'
+        raise mistake(f"`{span.text}` is not a single number", span, label, f"write `{span.text}{example}`")
+
+    def whole(self, code: Code, span: Span) -> str:
+        """The code of all that this holds, as the environment gave it."""
+        keys = ", ".join(self.keys)
+        if isinstance(self.layout, Array) and self.layout != _TEXT:
+            array = code.slot(f"block({self.code}, {self.layout.shape}, {self.layout.dtype!r})", span)
+            return code.slot(f"asarray({array})[{keys or '...'}]", span)
+        return code.slot(f"entry({self.code}, {keys})", span)
