@@ -27,7 +27,7 @@ def forward_of(
     the network.
     """
     flat = [part for layer in layers for part in (layer if isinstance(layer, nn.Sequential) else [layer])]
-    device = next(parameter for layer in flat for parameter in layer.parameters()).device
+    device = next(network.parameters()).device
     known = (FlattenExtractor, ScaledInputs, nn.Linear, DuelingHead, nn.ReLU, NormReLU, nn.Tanh)
     if device.type != "cpu" or not is_plain(network) or not all(isinstance(layer, known) for layer in flat):
 

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 
 import sb3_contrib
 import stable_baselines3 as sb3
+from torch import nn
 
 from kbrl_cli.algos.acting import forward_of
 from kbrl_cli.algos.networks import DuelingPolicy, SoftPolicy
@@ -42,8 +43,12 @@ class EpsilonGreedy(Replaying):
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         self.exploration_rate = end if clock >= span else start + (end - start) * clock / span
         rate = self.exploration_rate if self.num_timesteps >= self.learning_starts else 1.0
+        scores = self._current_scores
+        if self.advice_head:
+            known = scores()
+            scores = lambda: known
         self._preferences, self._exploring = epsilon_greedy(
-            rate, self._current_scores, self.n_envs, self.tasks[0].n_actions, self.generator
+            rate, scores, self.n_envs, self.tasks[0].n_actions, self.generator
         )
         if True in self._exploring:
             self.explored += sum(self._exploring)
@@ -82,8 +87,11 @@ class QRDQN(EpsilonGreedy, sb3_contrib.QRDQN):
 
     network_name = "quantile_net"
 
+    def _layers(self, network: Any) -> list[nn.Module]:
+        return [network.features_extractor, network.quantile_net]
+
     def _setup_scores(self, network: Any) -> None:
-        quantiles = forward_of(network, [network.features_extractor, network.quantile_net])
+        quantiles = forward_of(network, self._layers(network))
         count = network.n_quantiles
         self.scores = lambda obs: quantiles(obs).reshape(len(obs), count, -1).sum(1) / count
 
@@ -107,8 +115,11 @@ class DiscreteSAC(Replaying, sb3.DQN):
         self.policy.get_parameter("q_net.log_alpha").data.fill_(math.log(self.initial_ent_coef))
         super()._setup_update()
 
+    def _layers(self, network: Any) -> list[nn.Module]:
+        return super()._layers(network.actor)
+
     def _setup_scores(self, network: Any) -> None:
-        super()._setup_scores(network.actor)
+        self.scores = forward_of(network.actor, self._layers(network))
 
     def _objective(self, *common: Any) -> Objective:
         return SoftLoss(*common)

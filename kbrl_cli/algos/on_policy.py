@@ -10,7 +10,8 @@ import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 
 from kbrl_cli.algos.acting import forward_of
-from kbrl_cli.algos.interface import Algorithm
+from kbrl_cli.algos.advised import Advised
+from kbrl_cli.injection.lab import K
 from kbrl_cli.algos.networks import ActorCritic
 from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
 from kbrl_cli.algos.rollout import Rollout
@@ -24,8 +25,8 @@ REHEARSALS = 0.25  # extra updates for each step played, while advice is at full
 KEPT = 0.1  # the share of its learning that a network keeps once it has outgrown weak advice
 
 
-class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
-    STATE = (*Algorithm.STATE, "rollout", "_loosened")
+class ActorCriticLearner(Advised, OnPolicyAlgorithm):
+    STATE = (*Advised.STATE, "rollout")
     clipped: ClassVar[bool]
     normalize_advantage: bool
 
@@ -33,14 +34,13 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         space, actions, policy = self.observation_space, self.action_space, self.policy
         assert isinstance(space, gym.spaces.Box) and isinstance(actions, gym.spaces.Discrete)
         self.rollout = Rollout(self.n_steps, self.n_envs, space.shape, np.dtype(space.dtype), int(actions.n))
-        self.optimiser = Optimiser(flatten(policy), policy.optimizer)
         self.rollout_buffer = self.rollout  # type: ignore[assignment]  # SB3's own would stay empty
         self.picks = np.arange(min(getattr(self, "batch_size", self.rollout.size), self.rollout.size))
 
-        self._loosened = False
-
         network = ActorCritic(policy)
         actor, critic = network.towers()
+        self._setup_optimiser(network, actor, int(actions.n))
+        self._bonus = np.zeros((self.rollout.size, actions.n), np.float32)
         self.scores = forward_of(network, actor, lambda obs: network(obs)[0])
         self.values = forward_of(network, critic, lambda obs: network(obs)[1])
 
@@ -52,8 +52,9 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
             self.normalize_advantage,
             guide.steering,
             loss_of(guide.method),
+            self.advice_head and self.advice_head.layer,
         )
-        tables = [rollout.obs, rollout.masks, rollout.steps]
+        tables = [rollout.obs, rollout.masks, rollout.steps, *[self._bonus] * bool(self.advice_head)]
         inputs = [torch.from_numpy(array) for array in (self.picks, *tables)]
         self.optimiser.bind(self.objective, inputs, len(tables), self.compile)
 
@@ -63,12 +64,14 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
 
     def _prefer(self) -> None:
         row = len(self.rollout)
-        self._preferences = softmax_sample(
-            self.scores(self.rollout.obs[row : row + self.n_envs]), self.generator
-        )
+        obs = self.rollout.obs[row : row + self.n_envs]
+        if self.advice_head:
+            own, bonus = self._advised_scores(obs)
+            self._bonus[row : row + self.n_envs] = bonus
+        self._preferences = softmax_sample(own + bonus if self.advice_head else self.scores(obs), self.generator)
 
     def _begin(self, env_index: int, task: Task) -> None:
-        self.rollout.set_state(env_index, task.obs, self.guide.steering.masks(task))
+        self.rollout.set_state(env_index, task.obs, self.guide.masks(task))
 
     def _store(
         self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
@@ -81,17 +84,15 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
         rollout = self.rollout
         if len(rollout) < rollout.size:
             return
-        rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor(), self._bonuses())
+        rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor(), self._shaped(self._bonuses()))
         teaching = self._set_teaching()
         self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = self.ent_coef, self.vf_coef
         self.optimiser.rates[Rate.MAX_GRAD_NORM] = self.max_grad_norm
+        self._unfold()
         self._update()
         if teaching:
             self._rehearse()
-        if self.guide.weaning.outgrown and not self._loosened:
-            # A policy that has settled on weak rules is slower to leave them than a new one is to learn.
-            self._loosened = True
-            self._unlearn(KEPT)
+        self._fold()
         # After the update, which must see the very policy that acted.
         if self.input_range and not self.input_range.settled:
             self._rescale_inputs(rollout.obs)
@@ -103,11 +104,19 @@ class ActorCriticLearner(Algorithm, OnPolicyAlgorithm):
             return None
         return weight * self.visits.bonuses(self.visits.visit(self.rollout.obs[: self.rollout.size]))
 
+    def _shaped(self, bonuses):
+        if not self.guide.method.shapes:
+            return bonuses
+        r = self.rollout
+        adv = r.masks[: r.size, 1]
+        left = adv.max(1) - adv[np.arange(r.size), [o[0] for o in r._outcomes]]
+        return (0 if bonuses is None else bonuses) - K["shape"] * self.guide.fade(self.num_timesteps) * left
+
     def _rehearse(self) -> None:
         """Teach the advice alone for a few more steps: a rollout gives too few to learn it quickly."""
         optimiser, size = self.optimiser, self.rollout.size
         optimiser.rates[Rate.REINFORCE] = 0.0
-        for _ in range(int(REHEARSALS * size * self.guide.teach_weight(self.num_timesteps))):
+        for _ in range(int(K["rehearse"] * size * self.guide.teach_weight(self.num_timesteps) * self.guide.fade(self.num_timesteps))):
             self.picks[:] = self.generator.integers(size, size=len(self.picks))
             optimiser.step(self._learning_rate())
         optimiser.rates[Rate.REINFORCE] = 1.0
@@ -164,5 +173,7 @@ class PPO(ActorCriticLearner, sb3.PPO):
     def _note_log_probabilities(self) -> None:
         rollout = self.rollout
         arrays = self.scores(rollout.obs[: rollout.size]), rollout.masks[: rollout.size], rollout.steps
+        if self.advice_head:
+            arrays = (arrays[0] + self._bonus, *arrays[1:])
         _, executed = self.objective.log_probabilities(*map(torch.from_numpy, arrays))
         rollout.steps[:, Column.LOG_PROBABILITY] = executed.numpy()

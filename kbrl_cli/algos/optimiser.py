@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from stable_baselines3.common.sb2_compat.rmsprop_tf_like import RMSpropTFLike
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from kbrl_cli.algos.compile import kernel
 from kbrl_cli.algos.compile.identity import description
@@ -27,11 +28,11 @@ def flushing_denormals() -> Iterator[None]:
         torch.set_flush_denormal(False)
 
 
-def flatten(module: nn.Module) -> Tensor:
-    """Move the module's parameters into one tensor, of which they become views."""
+def flatten(module: nn.Module, room: int = 0) -> Tensor:
+    """Move the module's parameters into one tensor, of which they become views, with `room` after them."""
     parameters = dict(module.named_parameters())
     size = sum(parameter.numel() for parameter in parameters.values())
-    flat = next(module.parameters()).new_zeros(size)
+    flat = next(module.parameters()).new_zeros(size + room)
     for name, view in unflatten(module, flat).items():
         parameters[name].data = view.copy_(parameters[name].data)
     return flat
@@ -53,7 +54,6 @@ class Optimiser:
         self._tf_like = isinstance(stock, RMSpropTFLike)
         self.second.fill_(self._tf_like)
         self.steps = 0
-        self.mark()
         self._adam = isinstance(stock, torch.optim.Adam)
         self._decays = options["betas"] if self._adam else (0.0, options["alpha"])
         self._rates = np.zeros(len(Rate), np.float32)
@@ -64,9 +64,12 @@ class Optimiser:
         for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE, Rate.TEACH_MARGIN):
             self.rates[rate] = 1.0
 
-    def mark(self) -> None:
-        """Keep the present weights for `start_over`."""
-        self._initial = self.weights.clone()
+    def mark(self): pass
+    def resize(self, weights: Tensor) -> None:
+        """Step these `weights` from now on. They begin as the present ones do, and may end elsewhere."""
+        more = len(weights) - len(self.weights)
+        self.weights, self.first = weights, pad(self.first, (0, more))
+        self.second = pad(self.second, (0, more), value=self._tf_like)
 
     def bind(self, objective: Objective, inputs: Sequence[Tensor], tables: int, compile: bool) -> None:
         """Prepare to descend `objective`. The last `tables` of its inputs may have any number of rows."""
@@ -107,13 +110,6 @@ class Optimiser:
         for part, old in zip(parts, before, strict=True):
             part.copy_(old)
         return False
-
-    def start_over(self, keep: float) -> None:
-        """Undo the steps since `mark`, all but the share `keep` of their sum."""
-        self.weights.copy_(self._initial.lerp(self.weights, keep))
-        self.first.zero_()
-        self.second.fill_(self._tf_like)
-        self.steps = 0
 
     def statistics(self) -> dict[str, float]:
         """Those of the last update, under SB3's tags."""

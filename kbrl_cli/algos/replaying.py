@@ -14,7 +14,8 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import forward_of
-from kbrl_cli.algos.interface import Algorithm
+from kbrl_cli.algos.advised import Advised
+from kbrl_cli.injection.lab import K
 from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
 from kbrl_cli.algos.replay import Replay
 from kbrl_cli.algos.scaling import InputMoments
@@ -31,10 +32,10 @@ RESCALE_EVERY = 50  # updates
 MARGIN = 0.1  # the difference in value that is taught as one logit, in largest rewards
 
 
-class Replaying(Algorithm, OffPolicyAlgorithm):
+class Replaying(Advised, OffPolicyAlgorithm):
     """Warm-up, replay, a target network and SB3's schedule of updates."""
 
-    STATE = (*Algorithm.STATE, "replay", "target_weights", "intake")
+    STATE = (*Advised.STATE, "replay", "target_weights", "intake")
     network_name: ClassVar[str] = "q_net"
     max_grad_norm: Any
     target_update_interval: int
@@ -99,13 +100,17 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         self._copy_every: int = max(self.target_update_interval // self.n_envs, 1) * self.n_envs
         self._updates: int = self.gradient_steps if self.gradient_steps >= 0 else self._train_every
         network = self.policy.get_submodule(self.network_name)
-        self.optimiser = Optimiser(flatten(network), self.policy.optimizer)
+        self._setup_optimiser(network, self._layers(network), int(self.action_space.n))
         self.target_weights = flatten(self.policy.get_submodule(f"{self.network_name}_target"))
         self.picks = np.zeros(self.batch_size, np.int64)
         self._setup_scores(network)
 
+    def _layers(self, network: Any) -> list[torch.nn.Module]:
+        """Those that lead to the preferences."""
+        return [network.features_extractor, network.q_net]
+
     def _setup_scores(self, network: Any) -> None:
-        self.scores = forward_of(network, [network.features_extractor, network.q_net])
+        self.scores = forward_of(network, self._layers(network))
 
     @abstractmethod
     def _objective(self, *common: Any) -> Objective:
@@ -116,7 +121,7 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         tables = [self.replay.bonuses, *self.replay.tables]
         network = self.policy.get_submodule(self.network_name)
         objective = self._objective(
-            network, guide.steering, loss_of(guide.method), normalised, bool(self.visits)
+            network, guide.steering, loss_of(guide.method), self.advice_head and self.advice_head.layer, guide.method.shapes, normalised, bool(self.visits)
         )
         self._statistics = np.ones((4, *self.replay.states.shape[1:]), np.float32)
         arrays = [*[self._statistics] * normalised, self.picks, *tables]
@@ -124,20 +129,30 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         self.optimiser.bind(objective, inputs, len(tables), self.compile)
 
     def _begin(self, env_index: int, task: Task) -> None:
-        self.replay.begin(env_index, task.obs, self.guide.steering.masks(task))
+        self.replay.begin(env_index, task.obs, self.guide.masks(task))
 
     def _store(
         self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
     ) -> None:
-        if self.cut_returns and self._exploring[env_index]:
+        off = self._exploring[env_index]
+        if K["cut"] == 2 and self.advice_head: off = action != self._greedy
+        if K["cut"] == 3 and self.advice_head: off = action != self._own_greedy
+        if self.cut_returns and off:
             self.replay.cut(env_index)
-        self.replay.add(env_index, action, reward, task.obs, self.guide.steering.masks(task), final)
+        self.replay.add(env_index, action, reward, task.obs, self.guide.masks(task), final)
 
     def _current_scores(self) -> np.ndarray:
         tasks, normaliser = self.tasks, self._vec_normalize_env
         obs = tasks[0].obs[None] if len(tasks) == 1 else np.array([task.obs for task in tasks])
         if normaliser and normaliser.norm_obs:
             obs = np.reshape(normaliser.normalize_obs(np.array([task.raw for task in tasks])), obs.shape)  # type: ignore[arg-type]
+        if self.advice_head:
+            own, bonus = self._advised_scores(obs)
+            self._greedy, self._own_greedy = (own + bonus).argmax(), own.argmax()
+            if K["scale"] == "gap" and self.epsilon_greedy:
+                a, b = sorted(own[0].tolist())[-2:]
+                self.advice_unit += (K["tol"] * (b - a) + 1e-9 - self.advice_unit) * max(0.005, 1 / (self.num_timesteps + 1))
+            return own + bonus
         return self.scores(obs)
 
     def _take_statistics(self, normaliser: VecNormalize, reward_factor: float) -> float:
@@ -184,14 +199,12 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         if step < self.updates_from:
             return
         if step % self._copy_every == 0:
-            self.target_weights.lerp_(optimiser.weights, self.tau)
+            self._unfold()
+            self.target_weights.lerp_(self._own_weights, self.tau)
+            self._fold()
         if step % self._train_every:
             return
         teaching, warm = self._set_teaching(), step > self.learning_starts
-        if not (warm or teaching) and self.guide.weans and optimiser.steps:
-            # Advice that does no better than the random play of warm-up should leave no trace.
-            self._unlearn()
-            self.target_weights.copy_(optimiser.weights)
         if len(self.replay) < (1 if warm else FEWEST_TAUGHT) or not (warm or teaching):
             return
         if optimiser.steps % RESCALE_EVERY == 0:
@@ -202,10 +215,15 @@ class Replaying(Algorithm, OffPolicyAlgorithm):
         if self._vec_normalize_env:
             factor = self._take_statistics(self._vec_normalize_env, factor)
         rates[Rate.REWARD_SCALE], rates[Rate.NOVELTY] = factor, self.novelty and self._novelty_weight()
-        rates[Rate.TEACH_MARGIN] = MARGIN * (self.largest_reward or 1) * factor
+        rates[Rate.TEACH_MARGIN] = K["margin"] * (self.largest_reward or 1) * factor
+        self._unfold()
         for _ in range(self._updates):
             self.replay.pick(self.generator, self.picks)
             optimiser.step(self._learning_rate())
+        if self.advice_head and self.epsilon_greedy and K["scale"] == "td":
+            error = K["tol"] * optimiser.statistics()["train/td_error"] + 1e-12
+            self.advice_unit += (error - self.advice_unit) * max(0.02, 1 / optimiser.steps)
+        self._fold()
 
     def _excluded_save_params(self) -> list[str]:
         return [

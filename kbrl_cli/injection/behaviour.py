@@ -48,7 +48,7 @@ def behaviour(
     `masks` is (batch, 2, actions): allowed, then advised. `probability` is p, of shape (batch,); it is
     taken as 0 in rows where nothing is advised.
     """
-    allowed, advised = masks[:, 0], masks[:, 1]
+    allowed, advised = masks[:, 0], masks[:, 1].sign()
     log_policy = (restricted if steering.mask_shield else overridden)(logits, allowed)
     steered = (restricted if steering.mask_advice else overridden)(log_policy, advised)
     p = probability.unsqueeze(-1) * advised.amax(-1, keepdim=True)

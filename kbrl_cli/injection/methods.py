@@ -7,6 +7,7 @@ from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.injection.schedule import DEFAULT_DECAY
 from kbrl_cli.injection.steering import Steering
 
+from kbrl_cli.injection.lab import K
 SHIELD_MODES = ("mask", "replace")
 
 
@@ -21,15 +22,17 @@ class Method:
     shields: bool = True
     loss: str | None = None
     """The function in `losses.py` that is added to the learner's own loss."""
-    weans: bool = False
-    """Advice is withdrawn once it stops paying: see `weaning.py`."""
+    weighs: bool = False
+    """Advice is learnt by a head of its own, and trusted as far as it pays: see `trust.py`."""
+    clones: bool = False
+    shapes: bool = False
     decay: float = DEFAULT_DECAY
     """The default of the schedule's."""
 
     def steering(self, shield_mode: str = "mask") -> Steering:
         if shield_mode not in SHIELD_MODES:
             raise unknown("shield mode", str(shield_mode), SHIELD_MODES)
-        return Steering(self.shields, shield_mode == "mask" or not self.shields, self.masks_advice)
+        return Steering(self.shields, shield_mode == "mask" or not self.shields, self.masks_advice or bool(self.weighs and K["mask"]))
 
     def check_learner(self, learner: str, shield_mode: str, *, epsilon_greedy: bool, on_policy: bool) -> None:
         """Refuse a learner that could not learn correctly with this method."""
@@ -50,9 +53,10 @@ _RECORDS = (
         "teach",
         "advice steers and trains the network, until it stops paying (the default)",
         loss="teach",
-        weans=True,
-        decay=1.0,
+        weighs=True,
     ),
+    Method("clone", "the network imitates the advice, and then learns without it", loss="clone", clones=True),
+    Method("shape", "leaving the advice costs a reward, which fades", advises="never", shapes=True),
     Method("override", "an action outside the advice is replaced, as in KB-DRL"),
     Method("mask", "the policy chooses among the advised actions", masks_advice=True),
     Method("explore", "advice replaces ε-greedy's random draw (DQN family only)", advises="when exploring"),

@@ -1,6 +1,7 @@
 """One step of gradient descent on a network whose weights are a single flat tensor."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from enum import IntEnum
 from typing import Protocol
 
@@ -28,6 +29,8 @@ class Rate(IntEnum):
     TEACH_MARGIN = 13  # the difference in value that is taught as one logit
     NOVELTY = 14
     INNER_EPSILON = 15  # under the root, where TensorFlow's RMSprop has it
+    ADVICE_BONUS = 16  # the lead of an advised action, in logits
+    SHAPE = 17  # the penalty for leaving the advice
 
 
 class Objective(Protocol):
@@ -45,10 +48,36 @@ def call(module: nn.Module, weights: Tensor, obs: Tensor) -> Tensor:
     return functional_call(module, unflatten(module, weights), (obs,))
 
 
+def call_with_head(
+    module: nn.Module, weights: Tensor, obs: Tensor, layer: str | None, actions: int, share: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """`call`, and the logits of an advice head beside `layer`, whose weights follow the module's.
+
+    The layers beneath get this `share` of the head's gradient.
+    """
+    if layer is None:
+        return call(module, weights, obs), None
+    with inputs_of(module.get_submodule(layer)) as seen:
+        outputs = call(module, weights, obs)
+    features = seen[0].detach() + share * (seen[0] - seen[0].detach())
+    size = features.shape[1] * actions
+    matrix, bias = weights[-size - actions :].split([size, actions])
+    return outputs, nn.functional.linear(features, matrix.view(actions, -1), bias)
+
+
+@contextmanager
+def inputs_of(layer: nn.Module) -> Iterator[list[Tensor]]:
+    """A list of what `layer` is given within the block."""
+    seen: list[Tensor] = []
+    with layer.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0])):
+        yield seen
+
+
 def unflatten(module: nn.Module, flat: Tensor) -> dict[str, Tensor]:
     """Views of `flat`, named and shaped as the module's parameters."""
     parameters = dict(module.named_parameters())
-    parts = flat.split([parameter.numel() for parameter in parameters.values()])
+    sizes = [parameter.numel() for parameter in parameters.values()]
+    parts = flat[: sum(sizes)].split(sizes)
     return {name: _shaped(part, parameters[name].shape) for name, part in zip(parameters, parts, strict=True)}
 
 

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from kbrl_cli.algos.updates.descent import Rate, call, chosen
+from kbrl_cli.algos.updates.descent import Rate, call, call_with_head, chosen
 from kbrl_cli.injection.behaviour import masked_values, restricted, target_mask
 from kbrl_cli.injection.losses import AuxiliaryLoss, Prediction
 from kbrl_cli.injection.steering import Steering
@@ -52,6 +52,8 @@ class ReplayLoss:
     network: nn.Module
     steering: Steering
     auxiliary: AuxiliaryLoss | None
+    head: str | None
+    shapes: bool
     normalised: bool
     novelty: bool
 
@@ -67,30 +69,38 @@ class ReplayLoss:
             returns = returns.clamp(-return_limit.amax(), return_limit.amax())
         if self.novelty:
             returns = returns + rates[Rate.NOVELTY] * bonuses[links[picks][:, 1]].to(rates.device)
+        if self.shapes:
+            advised = batch.masks[:, 1]
+            returns = returns - rates[Rate.SHAPE] * (advised.amax(-1) - chosen(advised, batch.actions))
         return batch._replace(returns=returns, next_allowed=target_mask(self.steering, batch.next_allowed))
 
+    def _predict(self, weights: Tensor, rates: Tensor, batch: Batch) -> tuple[Tensor, Tensor | None]:
+        actions = batch.masks.shape[-1]
+        return call_with_head(self.network, weights, batch.obs, self.head, actions, rates[Rate.TEACH])
+
     def _with_auxiliary(
-        self, loss: Tensor, errors: Tensor, values: Tensor, batch: Batch, rates: Tensor
-    ) -> Tensor:
+        self, loss: Tensor, errors: Tensor, values: Tensor, head: Tensor | None, batch: Batch, rates: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """Add the method's loss to a TD loss. Values count as logits in units of a margin that follows the
         rewards' scale, and the auxiliary loss pulls at least as hard as the TD errors do.
 
         The margin must not follow those errors too: it adds to them, and the values would run away.
         """
         if self.auxiliary is None:
-            return loss
-        margin, images = rates[Rate.TEACH_MARGIN], batch.obs.dim() == 4
-        slope = loss.detach() / (errors.detach().square().mean().sqrt() + 1e-8)
+            return loss, loss.detach().reshape(1)
+        margin, error = rates[Rate.TEACH_MARGIN], errors.detach().square().mean().sqrt()
+        slope = loss.detach() / (error + 1e-8)
+        allowed, advised = batch.masks.unbind(1)
         prediction = Prediction(
-            values / margin,
-            batch.masks[:, 0],
-            batch.masks[:, 1],
-            rates[Rate.TEACH],
-            are_values=True,
-            from_images=images,
+            values / margin, allowed, advised, rates[Rate.TEACH], torch.mean, True, head, rates[Rate.ADVICE_BONUS]
         )
         scale = (slope + margin.clamp(max=1)) * margin
-        return rates[Rate.REINFORCE] * loss + scale * self.auxiliary(prediction)
+        total = rates[Rate.REINFORCE] * loss + scale * self.auxiliary(prediction)
+        return total, torch.stack([loss.detach(), errors.detach().abs().mean()])
+
+    @property
+    def statistics(self) -> tuple[str, ...]:
+        return ("train/loss",) if self.auxiliary is None else ("train/loss", "train/td_error")
 
 
 @dataclass(frozen=True)
@@ -99,7 +109,6 @@ class QLoss(ReplayLoss):
 
     double: bool
     squared: bool
-    statistics: ClassVar = ("train/loss",)
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         target_weights, batch = inputs[0], self._batch(rates, inputs)
@@ -108,18 +117,16 @@ class QLoss(ReplayLoss):
         ranking = masked_values(ranking, batch.next_allowed)
         next_value = chosen(next_values, ranking.argmax(-1)) if self.double else ranking.amax(-1)
 
-        values = call(self.network, weights, batch.obs)
+        values, head = self._predict(weights, rates, batch)
         targets = batch.returns + batch.discounts * next_value
         errors = chosen(values, batch.actions) - targets
         loss = (errors.square() if self.squared else _huber(errors)).mean()
-        return self._with_auxiliary(loss, errors, values, batch, rates), loss.detach().reshape(1)
+        return self._with_auxiliary(loss, errors, values, head, batch, rates)
 
 
 @dataclass(frozen=True)
 class QuantileLoss(ReplayLoss):
     """QR-DQN (Dabney et al. 2018). The network gives (batch, quantiles, actions)."""
-
-    statistics: ClassVar = ("train/loss",)
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         target_weights, batch = inputs[0], self._batch(rates, inputs)
@@ -127,7 +134,7 @@ class QuantileLoss(ReplayLoss):
         ranking = masked_values(next_quantiles.mean(1), batch.next_allowed)
         following = chosen(next_quantiles, ranking.argmax(-1))
 
-        quantiles = call(self.network, weights, batch.obs)
+        quantiles, head = self._predict(weights, rates, batch)
         targets = batch.returns.unsqueeze(1) + batch.discounts.unsqueeze(1) * following
         current = chosen(quantiles, batch.actions)
         count = current.shape[1]
@@ -135,7 +142,7 @@ class QuantileLoss(ReplayLoss):
         pairs = targets.unsqueeze(1) - current.unsqueeze(2)
         loss = (torch.where(pairs < 0, 1 - levels, levels) * _huber(pairs)).sum(1).mean()
         errors = (targets - current).mean(1)
-        return self._with_auxiliary(loss, errors, quantiles.mean(1), batch, rates), loss.detach().reshape(1)
+        return self._with_auxiliary(loss, errors, quantiles.mean(1), head, batch, rates)
 
 
 @dataclass(frozen=True)
@@ -148,7 +155,7 @@ class SoftLoss(ReplayLoss):
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         target_weights, batch = inputs[0], self._batch(rates, inputs)
         allowed, next_allowed = target_mask(self.steering, batch.masks[:, 0]), batch.next_allowed
-        logits, first, second, log_alpha = call(self.network, weights, batch.obs)
+        (logits, first, second, log_alpha), head = self._predict(weights, rates, batch)
         alpha = log_alpha.detach().exp()
 
         next_log_policy = restricted(call(self.network, weights.detach(), batch.next_obs)[0], next_allowed)
@@ -170,7 +177,7 @@ class SoftLoss(ReplayLoss):
 
         pull = errors.detach().abs().mean() + alpha.sum() + rates[Rate.TEACH_MARGIN]
         auxiliary = self.auxiliary(
-            Prediction(logits, batch.masks[:, 0], batch.masks[:, 1], rates[Rate.TEACH])
+            Prediction(logits, batch.masks[:, 0], batch.masks[:, 1], rates[Rate.TEACH], head=head, bonus=rates[Rate.ADVICE_BONUS])
         )
         return rates[Rate.REINFORCE] * loss + pull * auxiliary, statistics
 

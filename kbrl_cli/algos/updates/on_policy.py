@@ -7,14 +7,10 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
-from kbrl_cli.algos.updates.descent import Rate, call, chosen
-from kbrl_cli.injection.behaviour import behaviour
+from kbrl_cli.algos.updates.descent import Rate, call_with_head, chosen
+from kbrl_cli.injection.behaviour import behaviour, restricted
 from kbrl_cli.injection.losses import AuxiliaryLoss, Prediction
 from kbrl_cli.injection.steering import Steering
-
-# Advice is taught as a lead of about this many logits for each rival action, up to 1. A small lead settles
-# the greedy choice and leaves the policy free to explore, but among many rivals it is lost in the noise.
-LEAD = 0.1
 
 
 class Column(IntEnum):
@@ -39,6 +35,7 @@ class PolicyLoss:
     normalize_advantage: bool
     steering: Steering
     auxiliary: AuxiliaryLoss | None
+    head: str | None
     statistics: ClassVar = (
         "train/policy_gradient_loss",
         "train/value_loss",
@@ -54,15 +51,18 @@ class PolicyLoss:
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         picks, *tables = inputs
-        obs, masks, steps = (table[picks].to(weights.device) for table in tables)
+        obs, masks, steps, *bonus = (table[picks].to(weights.device) for table in tables)
         real = (picks >= 0).to(weights)
         count = real.sum()
 
         def mean(values: Tensor) -> Tensor:
             return (values * real).sum() / count
 
-        logits, values = call(self.network, weights, obs)
+        actions = masks.shape[-1]
+        (logits, values), head = call_with_head(self.network, weights, obs, self.head, actions, rates[Rate.TEACH])
         log_policy, log_probability = self.log_probabilities(logits, masks, steps)
+        if bonus:
+            _, log_probability = self.log_probabilities(logits + bonus[0], masks, steps)
         advantages, old_values = steps[:, Column.ADVANTAGE], steps[:, Column.VALUE]
         returns = advantages + old_values
         if self.normalize_advantage:
@@ -87,6 +87,5 @@ class PolicyLoss:
         if self.auxiliary is None:
             return loss, statistics
 
-        margin = min(1.0, LEAD * max(1, logits.shape[1] - 1))
-        prediction = Prediction(logits, masks[:, 0], masks[:, 1], rates[Rate.TEACH], mean, margin)
+        prediction = Prediction(logits, masks[:, 0], masks[:, 1], rates[Rate.TEACH], mean, False, head, rates[Rate.ADVICE_BONUS])
         return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * self.auxiliary(prediction), statistics

@@ -14,7 +14,6 @@ from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.methods import method_named
 from kbrl_cli.injection.sb3.hooks import Hooks, QHooks, hooks_for
 from kbrl_cli.injection.sb3.wrapper import check_executed
-from kbrl_cli.injection.weaning import IMAGE_STEPS, Weaning
 
 _WRAP = "wrap each environment in KnowledgeOverride(env, rules), which holds the rules and their schedule"
 
@@ -53,7 +52,7 @@ class KnowledgeMaskCallback(BaseCallback):
                 )
             return  # It asks the wrapper for its masks, and stores them, by itself.
         kind = hooks_for(model)
-        if self._method.loss or self._method.weans:
+        if self._method.loss or self._method.shapes:
             raise UserError(
                 f"method `{self.method}` changes the loss, which a stock {type(model).__name__} does not "
                 "allow: take the learner from kbrl_cli.algos.off_policy or kbrl_cli.algos.on_policy"
@@ -94,9 +93,8 @@ class KnowledgeMaskCallback(BaseCallback):
             raise UserError("the environments' KnowledgeOverride wrappers differ in p0, decay or decay_steps")
         env.env_method("delegate_advice", method.shields)
         rules = env.get_attr("rules", 0)[0]
-        weaning = Weaning(env.get_attr("solved_at", 0)[0], IMAGE_STEPS * images) if rules else None
         return Guide(
-            method, self.shield_mode, schedule, rules=rules, weaning=weaning, n_envs=env.num_envs, seed=seed
+            method, self.shield_mode, schedule, rules=rules, n_envs=env.num_envs, seed=seed
         )
 
 
