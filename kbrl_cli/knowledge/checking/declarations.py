@@ -1,10 +1,10 @@
-"""Checks what a file declares: numbers, fluents, actions, counts and the fallback."""
+"""Checks what a file declares: numbers, fluents, actions and the fallback."""
 
 from collections.abc import Iterable
 
 from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.checking.expressions import Expressions
-from kbrl_cli.knowledge.checking.names import RAW_OBS, Member
+from kbrl_cli.knowledge.checking.names import Member
 from kbrl_cli.knowledge.checking.terms import Pattern
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, Mistakes, mistake
 from kbrl_cli.knowledge.parsing import syntax
@@ -19,8 +19,6 @@ def declare(expressions: Expressions, vocabulary: list[Node], own: list[Node], m
     The vocabulary's are checked when they are used, so that those that a file never reads cost nothing.
     """
     expressions.names.vocabulary = vocabulary[0].span.source if vocabulary else None
-    if _names_a_constant(own, RAW_OBS):
-        expressions.names.state_words.remove(RAW_OBS)
     declarations = [
         node
         for nodes in (vocabulary, own)
@@ -38,17 +36,6 @@ def declare(expressions: Expressions, vocabulary: list[Node], own: list[Node], m
         with mistakes.collect():
             for member in members:
                 expressions.definition(member, member.declaration.span)
-
-
-def _names_a_constant(nodes: list[Node], word: str) -> bool:
-    """Whether `word` stands in a head, in a list of constants or in an `asp` block."""
-    if not nodes or word not in nodes[0].span.source.text:
-        return False
-    parts = [part for node in nodes for part in node.walk()]
-    places = [arg for p in parts if isinstance(p, Declaration | syntax.Rule) for arg in p.head.walk()]
-    places += [item for p in parts if isinstance(p, syntax.Range) for item in p.items]
-    in_asp = any(word in part.code for part in parts if isinstance(part, syntax.AspBlock))
-    return in_asp or any(isinstance(place, Atom) and place.name == word for place in places)
 
 
 def _define(expressions: Expressions, declaration: Declaration) -> None:
@@ -88,31 +75,6 @@ def action_ids(expressions: Expressions, mistakes: Mistakes) -> dict[Pattern, fr
                         )
                 ids[member.pattern] = frozenset(found)
     return ids
-
-
-def counts(expressions: Expressions, nodes: list[Node], mistakes: Mistakes) -> dict[str, str]:
-    """The code of each count's condition."""
-    found: dict[str, str] = {}
-    lines: dict[str, int] = {}
-    for node in nodes:
-        if not isinstance(node, Declaration) or node.keyword != "count":
-            continue
-        with mistakes.collect():
-            name, span = node.head.name, node.head.span
-            if node.head.args or node.ranges:
-                remedy = "to count any of a family, write `count name := any(... for X in 0..9)`"
-                raise mistake("a count has a plain name", span, help=remedy)
-            if name in expressions.world.reserved_counts:
-                remedy = f"choose another name, such as `{name}_count`"
-                raise mistake(f"`{name}` is already a column of kbrl's tables", span, help=remedy)
-            if name in lines:
-                raise mistake(
-                    f"count `{name}` is defined twice", span, f"first defined on line {lines[name]}"
-                )
-            lines[name] = span.line
-            condition = syntax.conjunction(node.values)
-            found[name] = expressions.named(expressions.condition(condition, {}), condition.span).code
-    return found
 
 
 def fallback(
