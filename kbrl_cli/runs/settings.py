@@ -53,6 +53,11 @@ class Knowledge(EnvConfig):
     def has_knowledge(self) -> bool:
         return any(source is not None for source in (self.rules_text, self.advisor, self.allowed))
 
+    @property
+    def enforced(self) -> bool:
+        """Whether the rules act on the agent, and are not only watched."""
+        return True
+
     def build_rules(self, env: "gym.Env") -> "Rules | None":
         """The rules for `env`, or None where nothing is known."""
         from kbrl_cli.envs.rule_files import build_rules
@@ -60,7 +65,7 @@ class Knowledge(EnvConfig):
         if not self.has_knowledge:
             return None
         options = self.model_dump(include={"advisor", "allowed", "without", "constants"})
-        return build_rules(self.rules_text, self.rules, env, **options)
+        return build_rules(self.rules_text, self.rules, env, with_features=self.enforced, **options)
 
     @property
     def targets(self) -> list[str]:
@@ -99,6 +104,7 @@ class RunSettings(Knowledge):
     steps: Count
     max_episodes: Count | None = None
     eval_freq: Count
+    eval_growth: Annotated[float, Field(ge=0, le=100)] | None = None
     eval_unit: Literal["steps", "episodes"] = "steps"
     eval_episodes: Count
     eval_max_steps: Count | None = None
@@ -116,7 +122,6 @@ class RunSettings(Knowledge):
 
     @property
     def enforced(self) -> bool:
-        """Whether the rules act on the agent, and are not only watched."""
         return METHODS[self.method].shields
 
     @property
@@ -134,6 +139,14 @@ class RunSettings(Knowledge):
     @property
     def schedule(self) -> Schedule:
         return Schedule(self.p0, self.decay, self.decay_steps)
+
+    def evaluation_after(self, clock: int) -> int:
+        """When the first evaluation after `clock` is due, in `eval_unit`. It is a multiple of `eval_freq`."""
+        passed = clock // self.eval_freq
+        due = 0 if self.eval_growth else passed
+        while due <= passed:
+            due += max(1, int((self.eval_growth or 0) * due))
+        return due * self.eval_freq
 
 
 def is_none(name: object) -> bool:
