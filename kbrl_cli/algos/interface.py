@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, Self
 
+import gymnasium as gym
 import numpy as np
 import torch
 from gymnasium import spaces
@@ -19,13 +20,21 @@ from kbrl_cli.algos.optimiser import flushing_denormals
 from kbrl_cli.algos.unsupported import fixed_settings, refuse_changes, refuse_extensions
 from kbrl_cli.algos.vec_env import LearnerEnv
 from kbrl_cli.algos.vec_stepper import VecStepper
+from kbrl_cli.envs.actions import Choices
+from kbrl_cli.envs.conversion import conversion_of, set_conversion
 from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.injection.component_task import ComponentTask
 from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.sb3.callback import KnowledgeMaskCallback
-from kbrl_cli.injection.sb3.wrapper import step_info
+from kbrl_cli.injection.sb3.wrapper import KnowledgeOverride, step_info
 from kbrl_cli.injection.task import Task
+from kbrl_cli.knowledge.components.joint import JointDecision
 
 _ROUNDS_BETWEEN_CHECKS = 100
+_ONE_BY_ONE = (
+    "with actions that are not Discrete, kbrl's learners step each environment themselves: give one "
+    "environment or a DummyVecEnv, with any KnowledgeOverride as the outermost wrapper"
+)
 
 
 class Algorithm(Learner):
@@ -34,19 +43,30 @@ class Algorithm(Learner):
     The networks are built for encoded observations. Callers and saved files have `outer_space`.
     """
 
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
+    choices: Choices | None = None
+    """How an action is chosen, if it has components. `action_space` is then that of one choice."""
+
+    def __init__(self, policy: Any, env: GymEnv | str | None, *args: Any, **kwargs: Any) -> None:
         self._any_device = kwargs.get("device", "auto") == "auto"
-        super().__init__(*args, **kwargs)
+        own_extractor = "features_extractor_class" in (kwargs.get("policy_kwargs") or {})
+        self.flat_images = not ("Cnn" in str(policy) or own_extractor)
+        if policy == "MlpPolicy" and self.flat_images:
+            for each in env.envs if type(env) is DummyVecEnv else [env] * isinstance(env, gym.Env):
+                if not (isinstance(each, KnowledgeOverride) and each.encodes):
+                    set_conversion(each, conversion_of(each)._replace(flat_images=True))
+        super().__init__(policy, env, *args, **kwargs)
 
     @staticmethod
     def _wrap_env(env: GymEnv, verbose: int = 0, monitor_wrapper: bool = True) -> VecEnv:
         # `predict` gives an index, which such an environment would take for an id.
-        if not isinstance(env.action_space, spaces.Discrete) or env.action_space.start:
+        if isinstance(env.action_space, spaces.Discrete) and env.action_space.start:
             raise ValueError(f"a learner's class takes Discrete actions from 0, and not {env.action_space}")
         if type(env) is DummyVecEnv:
             return LearnerEnv(env.envs)
         if not isinstance(env, VecEnv):
             return LearnerEnv([env])
+        if not isinstance(env.action_space, spaces.Discrete):
+            raise ValueError(_ONE_BY_ONE)
         if isinstance(env.observation_space, spaces.Dict | spaces.Tuple):
             raise ValueError(
                 f"kbrl's learners take one array from a {type(env).__name__}: put "
@@ -54,8 +74,21 @@ class Algorithm(Learner):
             )
         return env
 
+    def _plan_inputs(self) -> Encoder:
+        """Settle how actions are chosen, and give what turns outer observations into the networks'."""
+        choices = None
+        if isinstance(self.env, LearnerEnv):
+            task = self.env.views[0].plain_task
+            self.flat_images = conversion_of(task.env).flat_images
+            choices = task.choices if isinstance(task, ComponentTask) else None
+        if self.choices and choices and choices.space != self.choices.space:
+            raise ValueError("this model was trained with other actions or levels than the environment has")
+        self.choices = choices = self.choices or choices
+        self.n_choices, size = (choices.count, choices.input_size) if choices else (1, 0)
+        return Encoder(self.observation_space, flat_images=self.flat_images, choice_size=size)
+
     def _setup_model(self) -> None:
-        self.outer_space, self._encoder = self.observation_space, Encoder(self.observation_space)
+        self.outer_space, self._encoder = self.observation_space, self._plan_inputs()
         self.observation_space, self.sees_images = self._encoder.space, self._encoder.is_image
         if self._any_device and not self.sees_images:  # a GPU only pays for convolutions
             self.device = torch.device("cpu")
@@ -85,14 +118,38 @@ class Algorithm(Learner):
         return np.array([encode(one) for one in observation]) if batch else encode(observation)
 
     def predict(self, observation: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().predict(self.encoded(observation), *args, **kwargs)
+        predict, choices, inputs = super().predict, self.choices, self.encoded(observation)
+        if choices is None:
+            return predict(inputs, *args, **kwargs)
+        greedy = self.epsilon_greedy or (args[2] if len(args) > 2 else kwargs.get("deterministic", False))
+        batch = self.policy.is_vectorized_observation(inputs)
+        actions = [
+            choices.space.action(choices.indices(self.choose_in_turn(one, greedy)))
+            for one in (inputs if batch else [inputs])
+        ]
+        return (np.array(actions) if batch else actions[0]), None
+
+    def choose_in_turn(
+        self, inputs: np.ndarray, greedy: bool, joint: JointDecision | None = None
+    ) -> tuple[int, ...]:
+        """The choices of an action with components, for one encoded observation and within `joint`."""
+        choices, inputs = self.choices, np.asarray(inputs, self._encoder.space.dtype)
+        assert choices is not None
+        joint, chosen = joint or JointDecision.silent(choices.space), ()
+        while len(chosen) < choices.count:
+            if chosen:
+                inputs = self._encoder.with_choices(inputs, choices.inputs(chosen))
+            scores = self.scores(inputs[None])[0]
+            scores = scores if greedy else scores + np.random.gumbel(size=len(scores))
+            chosen += (max(choices.decision(joint, chosen).allowed_indices, key=scores.__getitem__),)
+        return chosen
 
     def train(self, *args: Any, **kwargs: Any) -> None:
         raise ValueError("kbrl's learners update only within `learn`")
 
-    def follow(self, guide: Guide) -> None:
+    def follow(self, guide: Guide, shaped: bool) -> None:
         """How `KnowledgeMaskCallback` hands over its method, as `attach` initialises it."""
-        self._offered = guide
+        self._offered, self.shaped = guide, shaped
 
     def attach(
         self, callback: MaybeCallback, progress_bar: bool = False, afresh: bool = True
@@ -103,12 +160,16 @@ class Algorithm(Learner):
         """
         if self.env is None:
             raise ValueError("this model has no environment to learn in: give one to `load` or `set_env`")
-        self._offered = None
+        self._offered, self.shaped = None, False
         hooks = self._init_callback(callback, progress_bar)
         guided, guide = self._offered is not None, self._offered or Guide(n_envs=self.n_envs)
         if afresh or not (self.tasks and guided == self._guided and guide.is_like(self.guide)):
             tasks = self.env.tasks(guided) if isinstance(self.env, LearnerEnv) else None
-            self.stepper = None if tasks else VecStepper(self.env, guided, self.replay_normaliser)
+            if self.choices and not tasks:
+                raise ValueError(_ONE_BY_ONE)
+            self.stepper = (
+                None if tasks else VecStepper(self.env, self._encoder, guided, self.replay_normaliser)
+            )
             self._start_with(guide, self.stepper.tasks if self.stepper else tasks or [])
             self._guided, self._left_at = guided, None
         return hooks
@@ -171,14 +232,14 @@ class Algorithm(Learner):
         views = self.env.views if isinstance(self.env, LearnerEnv) else []
         return [
             [view.calls for view in views],
-            [(id(task.actions), len(task.actions)) for task in self.tasks],
+            [(id(task.actions), task.steps) for task in self.tasks],
         ]
 
     def _advance_watched(self, until: int, last_episode: int | None, hooks: BaseCallback) -> bool:
         """As `advance`, calling back after each round and each update. False if told to stop."""
         while self.num_timesteps < until and self._episode_num != last_episode:
             updates = self.optimiser.steps
-            self._decision = self.tasks[self.num_timesteps % self.n_envs].decision
+            self._dead_end = self.tasks[self.num_timesteps % self.n_envs].in_dead_end
             self.advance(self.num_timesteps + 1, on_step=None if self.stepper else self._note_step)
             if self.num_timesteps % self.n_envs:
                 continue
@@ -197,14 +258,15 @@ class Algorithm(Learner):
     def _note_step(self, task: Task, action: int, reward: float, done: bool) -> None:
         """Keep a step, with the info that a monitored `VecEnv` would give."""
         episode = task.episode() if done else None
+        executed = task.last_action if isinstance(task, ComponentTask) else action + task.first_id
         info = task.info | {"TimeLimit.truncated": episode is not None and episode.truncated}
         if self._guided:
-            info |= step_info(action + task.first_id, False, self._decision)
+            info |= step_info(executed, False, self._dead_end)
         if episode is not None:
             seconds = round((time.time_ns() - self.start_time) / 1e9, 6)
             info.setdefault("episode", {"r": episode.total_reward, "l": episode.length, "t": seconds})
             info["terminal_observation"] = self._shown(task)
-        self._round.append((action, reward, done, info))
+        self._round.append((executed, reward, done, info))
 
     def _locals(self) -> dict[str, Any]:
         *columns, infos = zip(*self._round, strict=True)
@@ -217,8 +279,9 @@ class Algorithm(Learner):
 
     def _shown(self, task: Task) -> np.ndarray:
         outer = self.outer_space
-        is_encoded = isinstance(outer, spaces.Box) and outer.shape == task.obs.shape
-        return np.array(task.obs if is_encoded else task.raw, outer.dtype)
+        obs = task.encoder.without_choices(task.obs)
+        is_encoded = isinstance(outer, spaces.Box) and outer.shape == obs.shape
+        return np.array(obs if is_encoded else task.raw, outer.dtype)
 
     @contextmanager
     def _from_outside(self) -> Iterator[None]:
@@ -230,5 +293,5 @@ class Algorithm(Learner):
 
     def _excluded_save_params(self) -> list[str]:
         ours = ["outer_space", "sees_images", "_encoder", "_any_device", "_built_with"]
-        playing = ["_offered", "_guided", "_left_at", "_round", "_decision"]
+        playing = ["_offered", "_guided", "_left_at", "_round", "_dead_end", "shaped"]
         return [*super()._excluded_save_params(), *ours, *playing]

@@ -14,13 +14,16 @@ from stable_baselines3.common.utils import safe_mean
 from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import Forward
+from kbrl_cli.algos.convolution import for_images
 from kbrl_cli.algos.networks import ScaledInputs
 from kbrl_cli.algos.novelty import Novelty
 from kbrl_cli.algos.optimiser import Optimiser
 from kbrl_cli.algos.scaling import InputMoments, InputRange, ReturnMoments
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.vec_stepper import VecStepper
+from kbrl_cli.envs.images import ImageWithNumbers
 from kbrl_cli.injection.guide import Guide
+from kbrl_cli.injection.shaping import shaping
 from kbrl_cli.injection.task import EpisodeResult, Task
 from kbrl_cli.seeding import Stream, derive
 
@@ -49,6 +52,10 @@ class Learner(BaseAlgorithm):
     epsilon_greedy: ClassVar[bool] = False
     optimiser: Optimiser
     sees_images: bool
+    shaped = False
+    """Whether rewards are shaped by the rules' `progress`."""
+    n_choices = 1
+    """The choices that make one action: see `envs.actions.Choices`."""
     gamma: float
     scores: Forward
     """For a batch of observations, one number an action; the greedy choice is the largest."""
@@ -73,7 +80,11 @@ class Learner(BaseAlgorithm):
         super().__init__(*args, **kwargs)
 
     def _setup_model(self) -> None:
-        if self.scale_inputs and not self.sees_images:
+        space = self.observation_space
+        assert isinstance(space, gym.spaces.Box)
+        if self.sees_images and (isinstance(space, ImageWithNumbers) or space.dtype != np.uint8):
+            self.policy_kwargs = for_images(space, self.policy_kwargs)
+        elif self.scale_inputs and not self.sees_images:
             self.policy_kwargs = {"features_extractor_class": ScaledInputs} | self.policy_kwargs
         super()._setup_model()  # type: ignore[safe-super]
         seed = np.random.randint(2**31) if self.seed is None else self.seed
@@ -84,15 +95,15 @@ class Learner(BaseAlgorithm):
         self.stepper: VecStepper | None = None
         self._built_schedule = self.lr_schedule
         self._scalers = [module for module in self.policy.modules() if isinstance(module, ScaledInputs)]
-        assert isinstance(self.observation_space, gym.spaces.Box)
         measure = InputMoments if self.scale_inputs == "standard" else InputRange
-        self.input_range = measure(self.observation_space) if self._scalers else None
+        numbers = space.numbers if isinstance(space, ImageWithNumbers) else space
+        self.input_range = measure(numbers) if self._scalers else None
         if self.input_range and self.num_timesteps:  # A loaded network keeps the scale that it learnt with.
             self.input_range.settled = True
         self.return_moments = (
             ReturnMoments(self.n_envs, self.gamma) if self.normalize_rewards == "return" else None
         )
-        self.visits = Novelty(self.observation_space) if self.novelty and not self.sees_images else None
+        self.visits = Novelty(space) if self.novelty and not self.sees_images else None
         self.ep_info_buffer = deque(maxlen=self._stats_window_size)
         self._started = 0
         self._preferences: list[list[float]] = []
@@ -174,11 +185,13 @@ class Learner(BaseAlgorithm):
         `on_step` is given each step's task, action and reward, and whether its episode ended.
         """
         guide, tasks, n_envs, stepper = self.guide, self.tasks, self.n_envs, self.stepper
-        return_moments = self.return_moments
+        return_moments, shaped, in_turn = self.return_moments, self.shaped, self.n_choices > 1
         while self.num_timesteps < until and self._episode_num != last_episode:
             env_index = self.num_timesteps % n_envs
             task = tasks[env_index]
             if env_index == 0:
+                if in_turn:
+                    self._choose_all_but_last()
                 self._prefer()
                 if stepper:
                     self._step_all(stepper)
@@ -187,26 +200,40 @@ class Learner(BaseAlgorithm):
             else:
                 p = guide.probability(self.num_timesteps, env_index)
                 action = guide.choose(task, self._preferences[env_index], p, self._exploring[env_index])
+            progress = task.progress
             reward, terminated, truncated = task.step(action)
             self.num_timesteps += 1
 
             done = terminated or truncated
+            final = terminated or (task.is_atari and "cut" in task.info)
             learnt = max(-1.0, min(1.0, reward)) if self.clip_rewards else reward
+            if shaped:
+                learnt += shaping(progress, task.progress, self.gamma, final)
             if abs(learnt) > self.largest_reward:
                 self.largest_reward = abs(learnt)
             if return_moments:
                 return_moments.add(env_index, learnt, done)
-            final = terminated or (task.is_atari and "cut" in task.info)
             self._store(env_index, task, action, p, learnt, final, done)
             if on_step is not None:
                 on_step(task, action, reward, done)
             if done:
                 self._episode_num += 1
-                guide.end_episode(env_index, task.total_reward, len(task.actions))
+                guide.end_episode(env_index, task.total_reward, task.steps)
                 self.on_episode(task.episode())
                 self.start_episode(env_index)
             if env_index == n_envs - 1:
                 self._after_round()
+
+    def _choose_all_but_last(self) -> None:
+        """Make the choices that do not yet step the environments. They earn nothing, and take no time."""
+        guide, step = self.guide, self.num_timesteps
+        for _ in range(self.n_choices - 1):
+            self._prefer()
+            for env_index, task in enumerate(self.tasks):
+                p = guide.probability(step + env_index, env_index)
+                action = guide.choose(task, self._preferences[env_index], p, self._exploring[env_index])
+                task.step(action)
+                self._store(env_index, task, action, p, 0.0, False, False)
 
     def _step_all(self, stepper: VecStepper) -> None:
         """A `VecEnv` needs the whole round's actions at once."""
@@ -274,6 +301,8 @@ class Learner(BaseAlgorithm):
 
     def _rescale_inputs(self, observations: np.ndarray) -> None:
         assert self.input_range is not None
+        if isinstance(self.observation_space, ImageWithNumbers):
+            observations = self.observation_space.numbers_in(observations)
         centre, factor = self.input_range.observe(observations, self.num_timesteps)
         for scaler in self._scalers:
             scaler.centre.data.copy_(torch.from_numpy(centre))

@@ -2,6 +2,7 @@
 
 from collections import deque
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -17,6 +18,7 @@ class Replay:
     With episodes of under eight steps the oldest transitions therefore go a little early.
     """
 
+    choices = 1  # for those that were pickled without it
     STATE = ("filled", "written", "oldest", "added", "_current", "_pending")
 
     def __init__(
@@ -30,11 +32,12 @@ class Replay:
         n_envs: int,
         n_steps: int,
         gamma: float,
+        choices: int = 1,
     ) -> None:
-        self.buffer_size, self.n_steps, self.gamma = size, n_steps, gamma
+        self.buffer_size, self.n_steps, self.gamma, self.choices = size, n_steps, gamma, choices
         self.depth = shape[0] if stacked else 1
         # The rows between a transition's oldest frame and the moment at which it is stored.
-        self._reach = (self.depth + 1) * n_envs * (n_steps + self.depth + 1)
+        self._reach = (self.depth + 1) * n_envs * (n_steps * choices + self.depth + 1)
         self.rows = size + size // 8 + 2 * self._reach
         self.states = np.zeros((self.rows, *(shape[1:] if stacked else shape)), dtype)
         self.masks = np.zeros((self.rows, 2, actions), np.float32)
@@ -66,7 +69,7 @@ class Replay:
     def layout(self) -> tuple[object, ...]:
         """What another replay must share with this one to take its place."""
         shapes = self.states.shape[1:], self.states.dtype, self.depth, self.masks.shape[1:]
-        return *shapes, len(self._current), self.n_steps, self.gamma
+        return *shapes, len(self._current), self.n_steps, self.gamma, self.choices
 
     @property
     def tables(self) -> list[np.ndarray]:
@@ -153,11 +156,57 @@ class Replay:
         for _, _, reward in reversed(pending):
             total = reward + self.gamma * total
         row, action, _ = pending.popleft()
+        self._link(row, next_row, action, total, last_discount * self.gamma ** len(pending))
+
+    def _link(self, row: int, next_row: int, action: int, total: float, discount: float) -> None:
         slot = self.added % self.buffer_size
         links, payoffs = self.links, self.payoffs  # Single numbers are written sooner than a tuple.
         links[slot, 0], links[slot, 1], links[slot, 2] = row, next_row, action
-        payoffs[slot, 0], payoffs[slot, 1] = total, last_discount * self.gamma ** len(pending)
+        payoffs[slot, 0], payoffs[slot, 1] = total, discount
         self._stored_at[slot] = self.written
         self.added += 1
         if self.added - self.oldest > self.buffer_size:
             self.oldest += 1
+
+
+class ChoiceReplay(Replay):
+    """For actions that take several choices. Each is a transition, and `n_steps` counts whole actions.
+
+    A return runs from its choice to the start of an action, with no discount within one.
+    """
+
+    STATE = (*Replay.STATE, "_made")
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self._made = [0] * len(self._current)  # the choices of each environment's unfinished action
+
+    def begin(self, env_index: int, obs: np.ndarray, masks: np.ndarray) -> None:
+        super().begin(env_index, obs, masks)
+        self._made[env_index] = 0
+
+    def add(
+        self, env_index: int, action: int, reward: float, obs: np.ndarray, masks: np.ndarray, final: bool
+    ) -> None:
+        pending = self._pending[env_index]
+        pending.append((self._current[env_index], action, reward))
+        self._current[env_index] = self._write(obs, masks)
+        self._made[env_index] = made = (self._made[env_index] + 1) % self.choices
+        if final:
+            self._flush(env_index, 0.0)
+        elif not made and len(pending) > (self.n_steps - 1) * self.choices:
+            self._store_first(env_index, (len(pending) - 1) % self.choices + 1, 1.0)
+
+    def _flush(self, env_index: int, last_discount: float) -> None:
+        self._store_first(env_index, len(self._pending[env_index]), float(last_discount > 0))
+
+    def _store_first(self, env_index: int, count: int, discount: float) -> None:
+        """Store the oldest `count` waiting choices. `discount` is 0 if nothing follows the present state."""
+        pending, total, payoffs = self._pending[env_index], 0.0, []
+        for back, (_, _, reward) in enumerate(reversed(pending)):
+            if back % self.choices == self._made[env_index]:  # the last choice of an action
+                total, discount = reward + self.gamma * total, self.gamma * discount
+            payoffs.append((total, discount))
+        for _ in range(count):
+            row, action, _ = pending.popleft()
+            self._link(row, self._current[env_index], action, *payoffs.pop())

@@ -8,14 +8,20 @@ from kbrl_cli.algos.updates.on_policy import Column
 
 class Rollout:
     """Row `t * n_envs + env_index` is step t of that environment; `obs` has one more round of rows, for
-    the states that follow the last steps."""
+    the states that follow the last steps. Where an action takes several `choices`, each has a row."""
 
     STATE = ("obs", "masks", "steps", "_outcomes", "_last_states", "_last_rows")
 
     def __init__(
-        self, n_steps: int, n_envs: int, shape: tuple[int, ...], dtype: np.dtype, actions: int
+        self,
+        n_steps: int,
+        n_envs: int,
+        shape: tuple[int, ...],
+        dtype: np.dtype,
+        actions: int,
+        choices: int = 1,
     ) -> None:
-        self.size, self.n_envs = n_steps * n_envs, n_envs
+        self.size, self.n_envs, self._choices = n_steps * choices * n_envs, n_envs, choices
         self.obs = np.zeros((self.size + n_envs, *shape), dtype)
         self.masks = np.zeros((self.size + n_envs, 2, actions), np.float32)
         self.steps = np.zeros((self.size, len(Column)), np.float32)
@@ -58,6 +64,9 @@ class Rollout:
         advantages = [0.0] * len(values)
         for row in reversed(range(self.size)):
             after = row + self.n_envs
+            if (after // self.n_envs) % self._choices:  # within an action no time passes
+                advantages[row] = values[after] + advantages[after] - values[row]
+                continue
             future = 0.0 if ended[row] else values[after] + gae_lambda * advantages[after]
             advantages[row] = rewards[row] + gamma * future - values[row]
         self.steps[:, Column.ACTION] = actions

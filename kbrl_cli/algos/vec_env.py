@@ -10,24 +10,28 @@ from stable_baselines3.common.env_util import is_wrapped
 from stable_baselines3.common.monitor import Monitor
 from stable_baselines3.common.vec_env import DummyVecEnv
 
-from kbrl_cli.envs.encoding import Encoder, is_frame_stack
+from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.injection.component_task import task_for
 from kbrl_cli.injection.sb3.wrapper import KnowledgeOverride
 from kbrl_cli.injection.task import Task
 
 
 class SB3View(gym.Wrapper):
     """An environment as SB3 sees it. Actions start at 0. Observations are the environment's own where SB3
-    would make the same inputs of them as our encoder does, and the encoded ones elsewhere."""
+    would make the same inputs of them as our encoder does, and the encoded ones elsewhere.
+
+    Actions with components stay the environment's own, though the space is that of one choice."""
 
     def __init__(self, env: gym.Env) -> None:
         super().__init__(env)
         raw = env.observation_space
-        self.plain_task = task = Task(env, None, Encoder(raw, frame_stack=is_frame_stack(env)), False)
+        self._encoder = Encoder.of(env)
+        self.plain_task = task = task_for(env, None, self._encoder, False)
         axes = len(raw.shape or ())
         one_hot = isinstance(raw, spaces.Discrete | spaces.MultiDiscrete) and axes < 2 and not raw.start.any()
         flat = isinstance(raw, spaces.Box | spaces.MultiBinary) and axes in (1, 2)
-        self._same = (one_hot or flat) and len(task.encoder.space.shape) == 1
-        self.observation_space = raw if self._same else task.encoder.space
+        self._same = (one_hot or flat) and len(self._encoder.space.shape) == 1
+        self.observation_space = raw if self._same else self._encoder.space
         self.action_space = spaces.Discrete(task.n_actions)
         self.calls = 0
 
@@ -38,11 +42,12 @@ class SB3View(gym.Wrapper):
 
     def step(self, action: Any) -> Any:
         self.calls += 1
-        obs, *outcome = self.env.step(int(action) + self.plain_task.first_id)
+        task = self.plain_task
+        obs, *outcome = self.env.step(action if task.components else int(action) + task.first_id)
         return self._shown(obs), *outcome
 
     def _shown(self, obs: Any) -> Any:
-        return obs if self._same else self.plain_task.encoder.encode(obs)
+        return obs if self._same else self._encoder.encode(obs)
 
 
 class LearnerEnv(DummyVecEnv):

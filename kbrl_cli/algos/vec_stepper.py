@@ -40,7 +40,7 @@ class VecTask(Task):
     def observe(self, raw: Any, info: dict[str, Any], must_act: bool) -> None:
         super().observe(raw, info, must_act)
         if situation := self.after_step if self.actions else self.after_reset:
-            self.legal, self.decision = situation
+            self.legal, self.decision, self.progress = situation
 
 
 class VecStepper:
@@ -49,8 +49,8 @@ class VecStepper:
     With an `original`, the tasks show observations and rewards as they were before it normalised them.
     """
 
-    def __init__(self, env: VecEnv, guided: bool, original: VecNormalize | None) -> None:
-        self._env, self._original, encoder = env, original, Encoder(env.observation_space)
+    def __init__(self, env: VecEnv, encoder: Encoder, guided: bool, original: VecNormalize | None) -> None:
+        self._env, self._original = env, original
         self.tasks = [VecTask(_Playback(env), None, encoder, False) for _ in range(env.num_envs)]
         self._first_id = env.get_attr("action_ids", 0)[0].start if guided else None
         self.round: dict[str, Any] = {}
@@ -85,7 +85,7 @@ class VecStepper:
         """Ask the wrappers again, as someone else may have stepped them."""
         if self._first_id is not None:
             for task, situation in zip(self.tasks, self._env.get_attr("situation"), strict=True):
-                task.legal, task.decision = situation
+                task.legal, task.decision, task.progress = situation
 
     def _note_states(self, observations: Any, any_reset: bool = True) -> None:
         observations = self._original.get_original_obs() if self._original else observations

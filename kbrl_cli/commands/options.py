@@ -85,6 +85,7 @@ ENV_OPTIONS: dict[str, Any] = {
     "max_episode_steps": Annotated[
         int | None, whole(least=1, help="Cut episodes off after this many steps.")
     ],
+    "levels": _text("N|A,B,...", "For Box actions: how many values a component has, or the values."),
 }
 
 PYTHON_RULE_OPTIONS: dict[str, Any] = {
@@ -152,6 +153,10 @@ def _parsed(name: str, value: Any) -> Any:
     flag = flag_of(name)
     if flag in _PAIR_FLAGS:
         return literals.pairs(value, flag)
+    if name == "levels":
+        from kbrl_cli.envs.config import read_levels
+
+        return read_levels(value)
     if flag in _NAME_FLAGS:
         return [word for item in value for word in comma_list(item)]
     return value
@@ -163,6 +168,8 @@ def as_arguments(options: dict[str, Any]) -> list[str]:
     for name, value in options.items():
         if isinstance(value, dict):
             value = [f"{key}:{literals.written(item)}" for key, item in value.items()]
+        elif isinstance(value, tuple):
+            value = ",".join(map(str, value))
         arguments += [flag_of(name), *(value if isinstance(value, list) else [str(value)])]
     return arguments
 

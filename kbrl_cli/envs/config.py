@@ -2,9 +2,29 @@
 
 from typing import Annotated, Any
 
+import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
+from kbrl_cli.envs.conversion import Conversion
+from kbrl_cli.errors import UserError
+from kbrl_cli.knowledge.components.space import Levels
 from kbrl_cli.literals import from_json, to_json
+
+
+def read_levels(given: Any) -> Levels:
+    """A count, or the values themselves, from a number, a list, or text such as `5` or `-1,0,1`."""
+    if given is None:
+        return None
+    try:
+        items = given.strip("[]()").split(",") if isinstance(given, str) else np.ravel(given)
+        numbers = tuple(map(float, items))
+    except (TypeError, ValueError):
+        numbers = ()
+    if len(numbers) > 1:
+        return tuple(sorted(numbers))
+    if not (numbers and numbers[0].is_integer()):
+        raise UserError(f"--levels takes a count, such as 5, or the values, such as -1,0,1, not {given!r}")
+    return int(numbers[0])
 
 
 def _listed(value: Any) -> Any:
@@ -25,3 +45,8 @@ class EnvConfig(BaseModel):
     obs_keys: list[str] = []
     gym_packages: list[str] = []
     max_episode_steps: int | None = None
+    levels: Annotated[Levels, BeforeValidator(read_levels)] = None
+
+    @property
+    def conversion(self) -> Conversion:
+        return Conversion(self.levels)

@@ -1,16 +1,17 @@
 """Turns an observation of any space into the one array that a network takes."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from functools import cached_property
+from typing import Any, NamedTuple, cast
 
 import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+from kbrl_cli.envs.conversion import conversion_of
+from kbrl_cli.envs.images import ImageReader, ImageWithNumbers, is_byte_image, is_image
 from kbrl_cli.errors import UserError, unknown
 
-# The smallest image that the DQN paper's convolutions fit. Anything smaller is a grid of numbers.
-MIN_IMAGE_SIDE = 36
 MAX_INPUTS = 100_000
 
 
@@ -31,9 +32,10 @@ class _Part(NamedTuple):
 
 
 class Encoder:
-    """Flattens in Gymnasium's order and appends the rules' memory; an image becomes channel-first.
+    """Flattens in Gymnasium's order, and appends the rules' memory and room for an action's choices.
 
-    `frame_stack` says that an image's channels are consecutive frames (see `is_frame_stack`).
+    An image becomes channel-first, and any numbers go beneath it (see `ImageWithNumbers`). `frame_stack`
+    says that an image's channels are consecutive frames (see `is_frame_stack`).
     """
 
     def __init__(
@@ -42,32 +44,84 @@ class Encoder:
         obs_keys: Sequence[str] = (),
         memory_size: int = 0,
         frame_stack: bool = False,
+        flat_images: bool = False,
+        choice_size: int = 0,
     ) -> None:
-        self.frame_stack, self.memory_size = frame_stack, memory_size
-        parts = _select(observation_space, obs_keys)
+        self._recipe = observation_space, obs_keys, memory_size, frame_stack, flat_images
+        self.frame_stack, self.memory_size, self.choice_size = frame_stack, memory_size, choice_size
+        self._joined = observation_space if isinstance(observation_space, ImageWithNumbers) else None
+        parts = _select(observation_space if self._joined is None else self._joined.parts, obs_keys)
         self.notices = [
             f"{part.name} is text, so the network does not see it" for part in parts if _is_text(part.space)
         ]
-        parts = [part for part in parts if not _is_text(part.space)]
+        self.parts = parts = [part for part in parts if not _is_text(part.space)]
         if not parts:
             raise UserError("the observation has only text: turn it into numbers with --env-wrapper")
-        self._image = next((part for part in parts if is_image(part.space)), None)
-        self.space = self._plan_image(self._image, parts) if self._image else self._plan_flat(parts)
+        test = is_byte_image if flat_images and self._joined is None else is_image
+        self.images = [
+            (part, ImageReader(cast(spaces.Box, part.space))) for part in parts if test(part.space)
+        ]
+        self.space = self._plan_flat([part for part in parts if not test(part.space)])
         self._is_vector = (
             isinstance(observation_space, spaces.Box)
             and observation_space.shape == self.space.shape
-            and self._image is None
+            and not self.images
         )
+        if self.images:
+            self.space = (
+                ImageWithNumbers(self._plan_image(), self.space) if self._size else self._plan_image()
+            )
+
+    @staticmethod
+    def of(env: gym.Env, obs_keys: Sequence[str] = (), memory_size: int = 0) -> "Encoder":
+        flat_images = conversion_of(env).flat_images
+        return Encoder(env.observation_space, obs_keys, memory_size, is_frame_stack(env), flat_images)
+
+    def with_room_for(self, choice_size: int) -> "Encoder":
+        """An encoder whose last `choice_size` numbers are 0, for `with_choices` to fill."""
+        return self if choice_size == self.choice_size else Encoder(*self._recipe, choice_size)
 
     @property
     def is_image(self) -> bool:
-        return self._image is not None
+        return bool(self.images)
 
     def encode(self, obs: Any, memory: np.ndarray | None = None) -> np.ndarray:
         if self._is_vector:
             return np.asarray(obs, np.float32)
-        if self._image is not None:
-            return self._channels_first(np.asarray(self._image.pick(obs), np.uint8))
+        if not self.images:
+            return self._numbers(obs, memory)
+        if self._joined is not None:
+            obs = self._joined.split(obs)
+        images = [reader.read(part.pick(obs)) for part, reader in self.images]
+        image = images[0] if len(images) == 1 else np.concatenate(images)
+        space = self.space
+        return space.join(image, self._numbers(obs, memory)) if isinstance(space, ImageWithNumbers) else image
+
+    def with_choices(self, encoded: np.ndarray, choices: np.ndarray) -> np.ndarray:
+        """A copy of `encoded` that ends in `choices`."""
+        if isinstance(self.space, ImageWithNumbers):
+            image, numbers = self.space.split(encoded).values()
+            numbers[-self.choice_size :] = choices
+            return self.space.join(image, numbers)
+        return np.concatenate((encoded[: -self.choice_size], choices))
+
+    def without_choices(self, encoded: np.ndarray) -> np.ndarray:
+        """What an encoder with no room for choices makes of the same observation."""
+        if not self.choice_size:
+            return encoded
+        if not isinstance(self.space, ImageWithNumbers):
+            return encoded[: -self.choice_size]
+        image, numbers = self.space.split(encoded).values()
+        plain = self._plain.space
+        return (
+            plain.join(image, numbers[: -self.choice_size]) if isinstance(plain, ImageWithNumbers) else image
+        )
+
+    @cached_property
+    def _plain(self) -> "Encoder":
+        return self.with_room_for(0)
+
+    def _numbers(self, obs: Any, memory: np.ndarray | None) -> np.ndarray:
         out = np.zeros(self._size, np.float32)
         for part, at, first, end in self._one_hots:
             value = part.pick(obs)
@@ -80,7 +134,7 @@ class Encoder:
             out[span] = np.asarray(spaces.flatten(part.space, part.pick(obs)))
         if self.memory_size:
             assert memory is not None, "these rules have memory, which the network must be given"
-            out[-self.memory_size :] = memory
+            out[self._memory_span] = memory
         return out
 
     def _plan_flat(self, parts: list[_Part]) -> spaces.Box:
@@ -91,7 +145,8 @@ class Encoder:
                     "leave it out with --obs-keys, or convert it with --env-wrapper"
                 )
         sizes = [spaces.flatdim(part.space) for part in parts]
-        self._size = sum(sizes) + self.memory_size
+        self._memory_span = slice(sum(sizes), sum(sizes) + self.memory_size)
+        self._size = self._memory_span.stop + self.choice_size
         if self._size > MAX_INPUTS:
             raise UserError(
                 f"the observation makes {self._size:,} inputs, and the limit is {MAX_INPUTS:,}: "
@@ -101,6 +156,7 @@ class Encoder:
         self._arrays: list[tuple[_Part, slice]] = []
         self._others: list[tuple[_Part, slice]] = []
         low, high = np.full(self._size, -np.inf), np.full(self._size, np.inf)
+        low[self._memory_span.stop :], high[self._memory_span.stop :] = 0, 1
         at = 0
         for part, size in zip(parts, sizes, strict=True):
             span = slice(at, at + size)
@@ -117,25 +173,19 @@ class Encoder:
         with np.errstate(over="ignore"):
             return spaces.Box(low.astype(np.float32), high.astype(np.float32))
 
-    def _plan_image(self, image: _Part, parts: list[_Part]) -> spaces.Box:
-        if len(parts) > 1:
-            raise UserError(
-                f"{image.name} is an image, and a network takes either one image or numbers: "
-                "choose with --obs-keys, or convert the observation with --env-wrapper"
-            )
-        if self.memory_size:
-            raise UserError(
-                "these rules have memory (prev, did, once or within), which cannot be added to an image: "
-                "use numbers as the observation (on Atari, --obs ram or --obs objects)"
-            )
-        assert image.space.shape is not None
-        return spaces.Box(0, 255, self._channels_first(np.empty(image.space.shape, np.uint8)).shape, np.uint8)
-
-    @staticmethod
-    def _channels_first(image: np.ndarray) -> np.ndarray:
-        if image.ndim == 2:
-            return image[None]
-        return image if image.shape[0] <= image.shape[2] else np.ascontiguousarray(image.transpose(2, 0, 1))
+    def _plan_image(self) -> spaces.Box:
+        (first, reader), *others = self.images
+        space = reader.space
+        for part, other in others:
+            if (other.space.shape[1:], other.space.dtype) != (space.shape[1:], space.dtype):
+                raise UserError(
+                    f"{first.name} and {part.name} are images of different sizes or types: "
+                    "choose with --obs-keys, or make them alike with --env-wrapper"
+                )
+        low, high = (
+            np.concatenate([getattr(each.space, end) for _, each in self.images]) for end in ("low", "high")
+        )
+        return spaces.Box(low, high, dtype=low.dtype.type)
 
 
 def is_frame_stack(env: gym.Env) -> bool:
@@ -149,7 +199,7 @@ def is_frame_stack(env: gym.Env) -> bool:
 
 
 def _select(space: spaces.Space, keys: Sequence[str]) -> list[_Part]:
-    parts = list(_leaves(space, ()))
+    parts = list(leaves(space))
     if not keys:
         return parts
     if not isinstance(space, spaces.Dict | spaces.Tuple):
@@ -161,11 +211,11 @@ def _select(space: spaces.Space, keys: Sequence[str]) -> list[_Part]:
     return [part for part in parts if str(part.path[0]) in keys]
 
 
-def _leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[_Part]:
+def leaves(space: spaces.Space, path: tuple[str | int, ...] = ()) -> Iterator[_Part]:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for key, child in children:
-            yield from _leaves(child, (*path, key))
+            yield from leaves(child, (*path, key))
     else:
         yield _Part(path, space)
 
@@ -173,11 +223,3 @@ def _leaves(space: spaces.Space, path: tuple[str | int, ...]) -> Iterator[_Part]
 def _is_text(space: spaces.Space) -> bool:
     # By dtype, to include other libraries' spaces such as MiniGrid's mission.
     return space.dtype is not None and space.dtype.kind in "US"
-
-
-def is_image(space: spaces.Space) -> bool:
-    if not isinstance(space, spaces.Box) or space.dtype != np.uint8 or len(space.shape) not in (2, 3):
-        return False
-    shape = space.shape
-    sides = shape if len(shape) == 2 else shape[1:] if shape[0] <= shape[2] else shape[:2]
-    return min(sides) >= MIN_IMAGE_SIDE and bool((space.high == 255).all())

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from kbrl_cli.envs.encoding import is_image
+from kbrl_cli.envs.images import is_byte_image
 
 
 class FrameStack(gym.wrappers.TransformObservation):
@@ -28,7 +28,11 @@ class FrameStack(gym.wrappers.TransformObservation):
 
 
 def _joiner(space: gym.Space) -> Callable[[Any], Any]:
-    if not isinstance(space, spaces.Box) or not space.shape or (is_image(space) and len(space.shape) == 2):
+    if (
+        not isinstance(space, spaces.Box)
+        or not space.shape
+        or (is_byte_image(space) and len(space.shape) == 2)
+    ):
         return lambda frames: frames
-    channels_first = is_image(space) and space.shape[0] <= space.shape[2]
+    channels_first = is_byte_image(space) and space.shape[0] <= space.shape[2]
     return partial(np.concatenate, axis=0 if channels_first else -1)

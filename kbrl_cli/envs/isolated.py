@@ -19,6 +19,7 @@ from gymnasium.vector.utils import CloudpickleWrapper
 from kbrl_cli.envs import isolated_server
 from kbrl_cli.envs.base_layer import BaseLayer
 from kbrl_cli.envs.config import EnvConfig
+from kbrl_cli.envs.conversion import set_conversion
 from kbrl_cli.envs.imports import blame, import_object
 from kbrl_cli.envs.make import imports_of
 from kbrl_cli.errors import RunError
@@ -62,6 +63,7 @@ class IsolatedEnv(gym.Wrapper):
         self._base = BaseLayer(unwrapped, remote["limit"])
         super().__init__(self._base)
         self.observation_space, self.action_space = remote["observation_space"], remote["action_space"]
+        set_conversion(self, config.conversion)
         if remote["has_mask"]:
             self.action_masks = lambda: self._call("action_masks")
 

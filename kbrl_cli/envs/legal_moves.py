@@ -17,23 +17,42 @@ _KEY = "action_mask"
 def mask_reader(env: gym.Env) -> MaskReader | None:
     """A function from the latest observation to one boolean for each action, or None if there is no mask.
 
+    With components there is one for each value of each in turn, as sb3-contrib's MaskablePPO has them.
     Call this before `reset`: a mask that a wrapper hides is recorded from then on.
     """
-    read = _reader(env)
-    if read is None or not isinstance(env.action_space, spaces.Discrete):
+    if not (count := _mask_size(env.action_space)) or (read := _reader(env)) is None:
         return None
-    count = int(env.action_space.n)
+    each = "action" if isinstance(env.action_space, spaces.Discrete) else "value of each component"
 
     def checked(obs: Any) -> np.ndarray:
-        mask = np.asarray(read(obs))
+        mask = _joined(read(obs))
         if mask.size != count or mask.dtype.kind not in "biuf" or (mask != mask.astype(bool)).any():
             raise UserError(
-                f"the environment's action mask must be {count} booleans, one for each action, and is "
+                f"the environment's action mask must be {count} booleans, one for each {each}, and is "
                 f"{mask.tolist()!r:.80}. If it does not hold the legal moves, give --allowed none"
             )
         return mask.astype(bool).ravel()
 
     return checked
+
+
+def _mask_size(space: spaces.Space) -> int:
+    """0 for actions that have a Box, whose levels the environment knows nothing of."""
+    if isinstance(space, spaces.Discrete):
+        return int(space.n)
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        sizes = list(map(_mask_size, space.values() if isinstance(space, spaces.Dict) else space))
+        return sum(sizes) * all(sizes)
+    if isinstance(space, spaces.MultiDiscrete):
+        return int(space.nvec.sum())
+    return 2 * spaces.flatdim(space) if isinstance(space, spaces.MultiBinary) else 0
+
+
+def _joined(mask: Any) -> np.ndarray:
+    """One array, where each component has a mask of its own."""
+    if isinstance(mask, tuple | list) and mask and isinstance(mask[0], tuple | list | np.ndarray):
+        return np.concatenate([_joined(part).ravel() for part in mask])
+    return np.asarray(mask)
 
 
 class _MaskRecorder(gym.ObservationWrapper):
@@ -45,7 +64,7 @@ class _MaskRecorder(gym.ObservationWrapper):
         self._latest: dict[str, np.ndarray] | None = None
 
     def observation(self, observation: Any) -> Any:
-        self._latest = {_KEY: np.array(observation[_KEY])}
+        self._latest = {_KEY: _joined(observation[_KEY]).copy()}
         return observation
 
     def read(self, _obs: Any) -> np.ndarray:

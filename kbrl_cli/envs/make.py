@@ -5,8 +5,10 @@ from contextlib import closing
 import gymnasium as gym
 from gymnasium import spaces
 
+from kbrl_cli.envs.actions import check_actions
 from kbrl_cli.envs.catalog import atari_game, stickiness
 from kbrl_cli.envs.config import EnvConfig
+from kbrl_cli.envs.conversion import set_conversion
 from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.envs.fixed_draws import fixed_draws
 from kbrl_cli.envs.gridmap import load_map
@@ -90,6 +92,7 @@ def _make(config: EnvConfig, render_mode: str | None) -> tuple[gym.Env, int]:
             base = limited(construct(spec, kwargs), spec, config.max_episode_steps, config.env)
         env = wrap(base, config.env_wrapper)
     _check_spaces(env, config.env)
+    set_conversion(env, config.conversion)
     return env, base.limit
 
 
@@ -107,13 +110,6 @@ def _check_spaces(env: gym.Env, name: str) -> None:
     for attribute in ("observation_space", "action_space"):
         if not isinstance(getattr(env, attribute, None), spaces.Space):
             raise UserError(f"{name} must set `self.{attribute}` to a space from gymnasium.spaces")
-    actions = env.action_space
-    if not isinstance(actions, spaces.Discrete):
-        kind = "continuous (Box)" if isinstance(actions, spaces.Box) else type(actions).__name__
-        raise UserError(
-            f"{name} has {kind} actions, and kbrl needs Discrete ones: "
-            "number the choices in an ActionWrapper, and name it with --env-wrapper"
-        )
 
 
 def _is_wrapped_atari(config: EnvConfig) -> bool:
@@ -127,7 +123,8 @@ def _try_out(config: EnvConfig) -> int:
     """
     env, limit = _make(config, None)
     with closing(env):
-        name, encoder = config.env, Encoder(env.observation_space, config.obs_keys)
+        name, encoder = config.env, Encoder.of(env, config.obs_keys)
+        check_actions(env)
         refuse_normalised_returns(env, name)
         with blame(f"{name} failed in reset(seed=0)"):
             start = env.reset(seed=0)

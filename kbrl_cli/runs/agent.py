@@ -12,10 +12,12 @@ import numpy as np
 import torch
 
 from kbrl_cli.envs.catalog import builtin_name, is_atari
+from kbrl_cli.envs.conversion import set_conversion
 from kbrl_cli.envs.imports import describe
 from kbrl_cli.envs.legal_moves import mask_reader
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
+from kbrl_cli.injection.component_task import ComponentTask, task_for
 from kbrl_cli.injection.task import Task
 from kbrl_cli.runs.evaluation import Player, player_for
 from kbrl_cli.runs.folder import read_settings
@@ -40,8 +42,8 @@ class Agent:
         if self._task.rules is not None:
             self._task.rules.reset(seed)
 
-    def act(self, obs: Any, info: dict[str, Any] | None = None) -> int:
-        """The action id for an observation as the environment gives it."""
+    def act(self, obs: Any, info: dict[str, Any] | None = None) -> Any:
+        """The action for an observation, both as the environment has them."""
         task, info = self._task, info or {}
         try:
             task.observe(obs, info, task.enforced)
@@ -53,12 +55,22 @@ class Agent:
         # The product is much the quicker test, but may also overflow.
         if not (isfinite(np.vdot(task.obs, task.obs)) or np.isfinite(task.obs).all()):
             raise self._misfit("this one holds NaN or infinity")
-        preferences = self._player.prefer([task], [self._random])[0]
-        action = task.first_id + self._player.choose(task, preferences, self._random)[1]
+        for _ in range(task.n_choices - 1):
+            task.step(self._choose())
+        if isinstance(task, ComponentTask):
+            recorded: Any = tuple(task.values_of((*task.chosen, self._choose())))
+            action = task.components.pack(recorded)
+            task.actions.clear()
+        else:
+            action = recorded = task.first_id + self._choose()
         if task.rules is not None:
             # Not `record`, whose counts may read an `info` that the caller has no other need to give.
-            task.rules.episode.action = action
+            task.rules.episode.action = recorded
         return action
+
+    def _choose(self) -> int:
+        preferences = self._player.prefer([self._task], [self._random])[0]
+        return self._player.choose(self._task, preferences, self._random)[1]
 
     def _misfit(self, cause: str) -> UserError:
         return UserError(f"the agent takes one observation from {self._task.env.observation_space}: {cause}")
@@ -81,7 +93,8 @@ def load_agent(
     folder = Path(folder)
     saved = read_settings(folder)
     trained = own_rules_only(saved)
-    stand_in = env if env is not None else _stand_in(trained, *read_spaces(folder))
+    stand_in = env if env is not None else stand_in_for(trained, *read_spaces(folder))
+    set_conversion(stand_in, trained.conversion)
     own = trained.build_rules(stand_in)
     settings = with_shield(trained, own, rules, allowed if allowed is not None else _own_shield(saved, env))
     has_mask = mask_reader(stand_in) is not None
@@ -99,7 +112,7 @@ def load_agent(
         shield = shield.spawn(env) if shield.memory_size or (shield.has_shield and enforced) else None
     if shield is not None and shield.needs_env:
         raise UserError("these rules read the observation beneath the wrappers: pass the environment as env=")
-    task = Task(stand_in, shield, encoder_for(stand_in, trained, own), enforced, legal_moves)
+    task = task_for(stand_in, shield, encoder_for(stand_in, trained, own), enforced, legal_moves)
     with _leaving_globals_alone():
         learner = load_learner(trained, task, folder / (BEST_MODEL if best else MODEL))
     note_if_unfinished(folder)
@@ -134,7 +147,7 @@ def _leaving_globals_alone() -> Iterator[None]:
         torch.set_num_threads(threads)
 
 
-def _stand_in(settings: RunSettings, observation_space: gym.Space, action_space: gym.Space) -> gym.Env:
+def stand_in_for(settings: RunSettings, observation_space: gym.Space, action_space: gym.Space) -> gym.Env:
     """Something with the run's spaces and, for one of our environments, its vocabulary."""
     ours = builtin_name(settings.env) is not None or is_atari(settings.env)
     bare = settings.model_copy(update={"env_wrapper": [], "gym_packages": []})

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from kbrl_cli.errors import UserError, unknown
+from kbrl_cli.injection.component_task import ComponentTask
 from kbrl_cli.injection.methods import METHODS
 from kbrl_cli.injection.steering import Steering
 from kbrl_cli.injection.task import EpisodeResult, Task
@@ -27,11 +28,11 @@ class Scores:
     std_return: float
     episodes: int
     violations: int | None
-    counts: dict[str, int]
+    counts: dict[str, float]
     truncated: int = 0
     """The episodes that ended at a step cap."""
     forbidden_choices: float | None = None
-    """The share of steps on which the network's first choice was forbidden or illegal."""
+    """The share of the network's first choices that were forbidden or illegal."""
 
 
 class Choice(NamedTuple):
@@ -104,19 +105,20 @@ class Evaluation:
             for i in reversed(range(len(playing))):
                 task = playing[i]
                 proposed, action = choose(task, preferences[i], advised, randoms[i])
-                self._forbidden_choices += proposed + task.first_id in task.decision.unsafe
+                self._forbidden_choices += task.is_unsafe(proposed)
                 _, terminated, truncated = task.step(action)
-                if terminated or truncated or len(task.actions) == self._cap:
+                if terminated or truncated or task.steps == self._cap:
                     del playing[i], randoms[i]
                     if not terminated:
                         capped.add(task)
         self.episodes += [task.episode()._replace(truncated=task in capped) for task in tasks]
-        self.steps += sum(len(task.actions) for task in tasks)
+        self.steps += sum(task.steps for task in tasks)
 
     def scores(self) -> Scores:
         episodes, watched = self.episodes, self._tasks[0].rules is not None
         returns = [episode.total_reward for episode in episodes]
         can_err = self._player.scores is not None and (watched or self._tasks[0].legal_moves)
+        choices = self.steps * self._tasks[0].n_choices
         return Scores(
             mean_return=fmean(returns),
             std_return=pstdev(returns),
@@ -124,7 +126,7 @@ class Evaluation:
             violations=sum(episode.violations for episode in episodes) if watched else None,
             counts={name: sum(episode.counts[name] for episode in episodes) for name in episodes[0].counts},
             truncated=sum(episode.truncated for episode in episodes),
-            forbidden_choices=self._forbidden_choices / self.steps if can_err else None,
+            forbidden_choices=self._forbidden_choices / choices if can_err else None,
         )
 
 
@@ -133,7 +135,7 @@ def evaluate(player: Player, tasks: Sequence[Task], seeds: Sequence[int], cap: i
 
 
 def walk(player: Player, task: Task, seed: int) -> Iterator[Choice]:
-    """The first episode that `kbrl eval --seed` plays, a step at a time.
+    """The first episode that `kbrl eval --seed` plays, a choice at a time.
 
     Each choice comes while `task` is still in the state in which it is made.
     """
@@ -162,4 +164,6 @@ def side_by_side(knowledge: Knowledge, episodes: int) -> int:
 def _start(player: Player, task: Task, seed: int) -> Random:
     task.enforced = player.steering.shielded
     task.reset(seed)
+    if isinstance(task, ComponentTask):  # the rules alone are not held to a learner's levels
+        task.exact = player.scores is None and player.advised
     return Random(seed)

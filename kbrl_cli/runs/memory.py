@@ -18,14 +18,14 @@ _COPIES_OF_ACTIVATIONS = 4  # those of the next states, intermediate results and
 def memory_needed(settings: RunSettings) -> int:
     """An estimate of the peak, in bytes."""
     knowledge = settings.model_dump_json(include=set(Knowledge.model_fields))
-    shape, item, stacked, actions = _sizes(knowledge)
+    shape, item, stacked, actions, choices = _sizes(knowledge)
     hyperparams, state = settings.hyperparams, int(np.prod(shape)) * item
     if "buffer_size" in hyperparams:
         row = (state // shape[0] if stacked else state) + 8 * actions + 80
-        experience = min(hyperparams["buffer_size"], settings.steps) * row * 9 // 8
+        experience = min(hyperparams["buffer_size"], settings.steps * choices) * row * 9 // 8
         batch = hyperparams["batch_size"]
     else:
-        batch = hyperparams["n_steps"] * hyperparams["n_envs"]  # a rollout is valued all at once
+        batch = hyperparams["n_steps"] * hyperparams["n_envs"] * choices  # a rollout is valued all at once
         experience = batch * (state + 8 * actions + 200)
     quantiles = hyperparams.get("n_quantiles", 1)
     widths = [int(np.prod(shape)), *hyperparams["net_arch"], actions * quantiles]
@@ -44,7 +44,8 @@ def refuse_too_large(settings: RunSettings) -> None:
 
 
 @lru_cache(maxsize=64)
-def _sizes(knowledge_json: str) -> tuple[tuple[int, ...], int, bool, int]:
+def _sizes(knowledge_json: str) -> tuple[tuple[int, ...], int, bool, int, int]:
     with open_tasks(Knowledge.model_validate_json(knowledge_json), 1) as (task,):
         space = task.encoder.space
-        return space.shape, np.dtype(space.dtype).itemsize, task.encoder.frame_stack, task.n_actions
+        item = np.dtype(space.dtype).itemsize
+        return space.shape, item, task.encoder.frame_stack, task.n_actions, task.n_choices

@@ -88,6 +88,8 @@ def _changes(settings: RunSettings, env: str | None, options: dict[str, Any]) ->
         if name in options and options[name] != getattr(settings, name):
             flag = f"--{name.replace('_', '-')}"
             raise UserError(f"a network sees the observation that it was trained on: leave out {flag}")
+    if options.get("levels", settings.levels) != settings.levels:
+        raise UserError("a network chooses among the levels that it was trained with: leave out --levels")
     changes = dict(options)
     # Naming the run's own environment changes nothing, unless it is code, which has to be named.
     if env and (":" in env or (builtin_name(env) or atari_game(env) or env).lower() != settings.env.lower()):

@@ -24,6 +24,7 @@ from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.envs.fixed_draws import global_generators_restored
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
+from kbrl_cli.injection.component_task import ComponentTask, task_for
 from kbrl_cli.injection.task import Task
 from kbrl_cli.runs.settings import Knowledge
 
@@ -122,8 +123,8 @@ def _in_a_new_copy(knowledge: Knowledge, length: int, first_seed: int = 0) -> li
 @contextmanager
 def _open(knowledge: Knowledge) -> Iterator[Task]:
     with closing(make_env(knowledge)) as env:
-        encoder = Encoder(env.observation_space, knowledge.obs_keys)
-        yield Task(env, knowledge.build_rules(env), encoder, True, knowledge.legal_moves)
+        encoder = Encoder.of(env, knowledge.obs_keys)
+        yield task_for(env, knowledge.build_rules(env), encoder, True, knowledge.legal_moves)
 
 
 def _play(task: Task, other: Task | None = None, first_seed: int = 0) -> Iterator[_Sight]:
@@ -137,10 +138,13 @@ def _play(task: Task, other: Task | None = None, first_seed: int = 0) -> Iterato
             while not over:
                 allowed = task.decision.allowed_indices
                 action = random.choice([index for index in allowed if index in at_start] or allowed)
+                if len(task.chosen) + 1 < task.n_choices:
+                    task.step(action)
+                    continue
                 if (
                     other is not None
                     and next(steps) in _DISTURBED_STEPS
-                    and not _disturb(other, seed, action)
+                    and not _disturb(other, seed, task, action)
                 ):
                     return
                 _, terminated, truncated = task.step(action)
@@ -148,11 +152,14 @@ def _play(task: Task, other: Task | None = None, first_seed: int = 0) -> Iterato
                 yield _sight(task, over)
 
 
-def _disturb(other: Task, own_seed: int, action: int) -> bool:
-    """Reset `other` to a state that allows `action`, which is executed there if the simulator is shared."""
+def _disturb(other: Task, own_seed: int, task: Task, action: int) -> bool:
+    """Reset `other` to a state that allows `task`'s action, which a shared simulator would execute there."""
     for seed in (*_OTHER_SEEDS, own_seed):
         other.reset(seed)
-        if action in other.decision.allowed_indices:
+        if isinstance(task, ComponentTask) and isinstance(other, ComponentTask):
+            if other.joint.allows(task.values_of((*task.chosen, action))):
+                return True
+        elif action in other.decision.allowed_indices:
             return True
     return False
 

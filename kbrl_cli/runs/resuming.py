@@ -53,7 +53,8 @@ def _from_state(state: RunState, path: Path) -> list[str]:
         if length > settings.steps:
             raise UserError(f"{path.parent} has gone on to step {step:,} of {length:,}: give -n {length}")
         replay = saved["run"]["learner"].get("replay")
-        capacity = min(length, settings.hyperparams.get("buffer_size", length))
+        choices = length * learner.n_choices
+        capacity = min(choices, settings.hyperparams.get("buffer_size", choices))
         had_dropped = False
         if replay and isinstance(learner, Replaying) and learner.replay.buffer_size > capacity:
             _enlarge(replay, learner.replay.rows)
@@ -81,11 +82,14 @@ def _from_state(state: RunState, path: Path) -> list[str]:
 
     # Replaying meets a dead end again, so even a half-made step cannot be used to slip past one.
     lost = [i for i, episode in enumerate(episodes) if not learner.tasks[i].replay(*episode)]
-    if saved["mid_step"] or "replay" in missing:
+    afresh = saved["mid_step"] or "replay" in missing
+    if lost and not afresh:
+        doubts.append("the environment did not repeat its episode")
+    # All environments must be at the same choice of an action.
+    if afresh or (lost and learner.n_choices > 1):
         lost = list(range(len(episodes)))
         learner.start_episodes()
-    elif lost:
-        doubts.append("the environment did not repeat its episode")
+    else:
         for env_index in lost:
             learner.start_episode(env_index)
     state.records.abandoned += [totals for i, totals in enumerate(saved["open_totals"]) if i in lost]

@@ -77,3 +77,5 @@ class _BorrowedMemory:
         self._remembering.episode.action = self._deciding.episode.action
         self._remembering.decide(obs, info, must_act=False)
         return self._deciding.decide(obs, info, *rest)
+
+    decide_components = decide

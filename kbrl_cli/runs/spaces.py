@@ -39,7 +39,8 @@ def _describe(space: spaces.Space) -> dict[str, Any]:
         case spaces.Discrete():
             return {"kind": "discrete", "n": int(space.n), "start": int(space.start)}
         case spaces.MultiDiscrete():
-            return {"kind": "multi-discrete", "n": space.nvec.tolist(), "start": space.start.tolist()}
+            values = {"n": space.nvec.tolist(), "start": space.start.tolist(), "dtype": str(space.dtype)}
+            return {"kind": "multi-discrete"} | values
         case spaces.MultiBinary():
             return {"kind": "multi-binary", "shape": space.shape}
         case spaces.Dict():
@@ -76,7 +77,7 @@ def _build(saved: dict[str, Any]) -> spaces.Space:
         case "discrete":
             return spaces.Discrete(saved["n"], start=saved["start"])
         case "multi-discrete":
-            return spaces.MultiDiscrete(saved["n"], start=saved["start"])
+            return spaces.MultiDiscrete(saved["n"], saved.get("dtype", "int64"), start=saved["start"])
         case "multi-binary":
             return spaces.MultiBinary(saved["shape"])
         case "dict":

@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 import gymnasium as gym
 
-from kbrl_cli.envs.encoding import Encoder, is_frame_stack
+from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.envs.isolated import IsolatedEnv
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
+from kbrl_cli.injection.component_task import task_for
 from kbrl_cli.injection.task import Task
 from kbrl_cli.runs.probe import Traits, probe
 from kbrl_cli.runs.settings import Knowledge
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 def encoder_for(env: gym.Env, knowledge: Knowledge, rules: "Rules | None") -> Encoder:
     memory_size = rules.memory_size if rules is not None else 0
-    return Encoder(env.observation_space, knowledge.obs_keys, memory_size, is_frame_stack(env))
+    return Encoder.of(env, knowledge.obs_keys, memory_size)
 
 
 @contextmanager
@@ -38,7 +39,8 @@ def open_tasks(
         rules = knowledge.build_rules(envs[0])
         encoder = encoder_for(envs[0], knowledge, rules)
         yield [
-            Task(env, rules and rules.spawn(env), encoder, enforced, knowledge.legal_moves) for env in envs
+            task_for(env, rules and rules.spawn(env), encoder, enforced, knowledge.legal_moves)
+            for env in envs
         ]
 
 

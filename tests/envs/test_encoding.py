@@ -74,8 +74,7 @@ def test_images_become_channel_first():
     [
         ((spaces.Text(5),), "only text"),
         ((spaces.Dict(jobs=spaces.Sequence(spaces.Discrete(2))),), r'obs\["jobs"\] is a Sequence space'),
-        ((spaces.Dict(view=IMAGE, speed=spaces.Discrete(2)),), "either one image or numbers"),
-        ((IMAGE, (), 1), "cannot be added to an image"),
+        ((spaces.Tuple([IMAGE, spaces.Box(0, 255, (60, 60), np.uint8)]),), "images of different sizes"),
         ((spaces.Discrete(10**9),), "1,000,000,000 inputs, and the limit is 100,000"),
         ((spaces.Dict(load=spaces.Discrete(2)), ["laod"]), "did you mean `load`"),
         ((spaces.Discrete(2), ["a"]), "needs a Dict or Tuple"),

@@ -6,6 +6,7 @@ import gymnasium as gym
 import numpy as np
 from sb3_contrib import MaskablePPO
 from stable_baselines3.common.callbacks import BaseCallback
+from stable_baselines3.common.off_policy_algorithm import OffPolicyAlgorithm
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from stable_baselines3.common.vec_env import VecEnv
 
@@ -14,6 +15,7 @@ from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.methods import method_named
 from kbrl_cli.injection.sb3.hooks import Hooks, QHooks, hooks_for
 from kbrl_cli.injection.sb3.wrapper import check_executed
+from kbrl_cli.injection.shaping import shaping
 
 _WRAP = "wrap each environment in KnowledgeOverride(env, rules), which holds the rules and their schedule"
 
@@ -34,16 +36,22 @@ class KnowledgeMaskCallback(BaseCallback):
         self.method, self.shield_mode = method, shield_mode
         self._steering = self._method.steering(shield_mode)
         self._hooks: Hooks | None = None
+        self._shapes = self._stores_advice = False
 
     def _init_callback(self) -> None:
         model: Any = self.model
         require_wrapper(self.training_env)
         if hasattr(model, "follow"):
-            model.follow(self._guide(model.epsilon_greedy, model.steering_seed, model.sees_images))
+            guide = self._guide(model.epsilon_greedy, model.steering_seed, model.sees_images)
+            model.follow(guide, self._has_shaping())
 
     def _on_training_start(self) -> None:
         model = self.model
         if hasattr(model, "follow"):
+            return
+        self._shapes = self._has_shaping()
+        if self.training_env.get_attr("has_components", 0)[0]:
+            self._leave_to_wrappers()
             return
         if isinstance(model, MaskablePPO):
             if self._steering != method_named("mask").steering() or not self.locals["use_masking"]:
@@ -52,11 +60,7 @@ class KnowledgeMaskCallback(BaseCallback):
                 )
             return  # It asks the wrapper for its masks, and stores them, by itself.
         kind = hooks_for(model)
-        if self._method.loss or self._method.shapes:
-            raise UserError(
-                f"method `{self.method}` changes the loss, which a stock {type(model).__name__} does not "
-                "allow: take the learner from kbrl_cli.algos.off_policy or kbrl_cli.algos.on_policy"
-            )
+        self._refuse_auxiliary_loss()
         # From the global generator, which the model's `seed` has seeded.
         seed = np.random.randint(2**31)
         hooks = kind(model, self._guide(kind is QHooks, seed), np.random.default_rng(seed))
@@ -66,7 +70,54 @@ class KnowledgeMaskCallback(BaseCallback):
     def _on_step(self) -> bool:
         if self._hooks:
             check_executed(self._hooks.actions, self.locals["infos"], self._first_id)
+        if self._shapes:
+            self._shape_rewards()
+        if self._stores_advice:
+            self._store_advised_actions()
         return True
+
+    def _refuse_auxiliary_loss(self) -> None:
+        if self._method.loss or self._method.shapes:
+            raise UserError(
+                f"method `{self.method}` changes the loss, which a stock {type(self.model).__name__} does "
+                "not allow: take the learner from kbrl_cli.algos.off_policy or kbrl_cli.algos.on_policy"
+            )
+
+    def _leave_to_wrappers(self) -> None:
+        """A stock learner proposes whole actions with components, which only the wrappers can move."""
+        model, env, method = self.model, self.training_env, self._method
+        self._refuse_auxiliary_loss()
+        method.check_learner(type(model).__name__, "mask", epsilon_greedy=False, on_policy=False)
+        if method.advises == "never":
+            env.env_method("delegate_advice", method.shields)
+        else:
+            env.env_method("keep_advice", method.decay)
+        self._stores_advice = isinstance(model, OffPolicyAlgorithm)
+
+    def _store_advised_actions(self) -> None:
+        """Advice fades, so the replay gets what it did. The shield stays, as part of the environment."""
+        for stored, info in zip(self.locals["buffer_actions"], self.locals["infos"], strict=True):
+            if info["advised"]:
+                stored[...] = self.model.policy.scale_action(info["executed_action"])
+
+    def _has_shaping(self) -> bool:
+        rules = self.training_env.get_attr("rules", 0)[0]
+        return self._method.shields and rules is not None and rules.has_progress
+
+    def _shape_rewards(self) -> None:
+        """Change the rewards that the learner is about to store. Monitors have seen them already."""
+        model: Any = self.model
+        bonuses = np.array(
+            [
+                shaping(*info["progress"], model.gamma, done and not info.get("TimeLimit.truncated"))
+                for info, done in zip(self.locals["infos"], self.locals["dones"], strict=True)
+            ]
+        )
+        normaliser = model.get_vec_normalize_env()
+        if normaliser and isinstance(model, OffPolicyAlgorithm):
+            normaliser.old_reward += bonuses
+        else:
+            self.locals["rewards"] += normaliser.normalize_reward(bonuses) if normaliser else bonuses
 
     def _on_training_end(self) -> None:
         if self._hooks:
@@ -93,9 +144,7 @@ class KnowledgeMaskCallback(BaseCallback):
             raise UserError("the environments' KnowledgeOverride wrappers differ in p0, decay or decay_steps")
         env.env_method("delegate_advice", method.shields)
         rules = env.get_attr("rules", 0)[0]
-        return Guide(
-            method, self.shield_mode, schedule, rules=rules, n_envs=env.num_envs, seed=seed
-        )
+        return Guide(method, self.shield_mode, schedule, rules=rules, n_envs=env.num_envs, seed=seed)
 
 
 def require_wrapper(env: gym.Env | VecEnv) -> None:

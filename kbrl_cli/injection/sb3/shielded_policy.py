@@ -32,8 +32,9 @@ class ShieldedPolicy:
     ) -> tuple[np.ndarray, Any]:
         """`observation` must be the one that `env` gave last. The DQN family is always greedy."""
         model: Any = self.model
-        env = self.env
-        now = env.get_attr("situation") if isinstance(env, VecEnv) else [env.get_wrapper_attr("situation")]
+        if self._from_wrappers("has_components")[0]:
+            return self._with_components(observation, deterministic), state
+        now = self._from_wrappers("situation")
         observation = model.encoded(observation) if hasattr(model, "follow") else observation
         model.policy.set_training_mode(False)
         scores = action_scores(model, observation)
@@ -42,3 +43,25 @@ class ShieldedPolicy:
         pairs = zip(now, preferences, strict=True)
         actions = np.array([Steering().choose(*pair, False, self._random)[1] for pair in pairs])
         return actions if model.policy.is_vectorized_observation(observation) else actions.squeeze(0), state
+
+    def _with_components(self, observation: Any, deterministic: bool) -> Any:
+        """Our learners choose among the allowed values. A stock one's action is moved to the nearest."""
+        model: Any = self.model
+        joints, batch = self._from_wrappers("decision"), isinstance(self.env, VecEnv)
+        ours = hasattr(model, "follow")
+        given = (
+            model.encoded(observation) if ours else model.predict(observation, deterministic=deterministic)[0]
+        )
+        actions = []
+        for joint, one in zip(joints, given if batch else [given], strict=True):
+            if ours:
+                chosen = model.choose_in_turn(one, deterministic or model.epsilon_greedy, joint)
+                values = joint.values(model.choices.indices(chosen))
+            else:
+                values = joint.nearest(joint.space.values(one))
+            actions.append(joint.space.pack(values))
+        return np.array(actions) if batch else actions[0]
+
+    def _from_wrappers(self, name: str) -> list[Any]:
+        env = self.env
+        return env.get_attr(name) if isinstance(env, VecEnv) else [env.get_wrapper_attr(name)]
