@@ -39,7 +39,7 @@ class EpsilonGreedy(Replaying):
 
     def _prefer(self) -> None:
         span = self.exploration_steps or self.exploration_fraction * self._total_timesteps
-        clock = self.num_timesteps if self.exploration_clock == "all" else self.explored
+        clock = self.num_timesteps if self.exploration_clock == "all" else self.explored / self.n_choices
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         self.exploration_rate = end if clock >= span else start + (end - start) * clock / span
         rate = self.exploration_rate if self.num_timesteps >= self.learning_starts else 1.0

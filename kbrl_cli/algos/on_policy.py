@@ -33,9 +33,11 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
     def _setup_update(self) -> None:
         space, actions, policy = self.observation_space, self.action_space, self.policy
         assert isinstance(space, gym.spaces.Box) and isinstance(actions, gym.spaces.Discrete)
-        self.rollout = Rollout(self.n_steps, self.n_envs, space.shape, np.dtype(space.dtype), int(actions.n))
+        layout = space.shape, np.dtype(space.dtype), int(actions.n), self.n_choices
+        self.rollout = Rollout(self.n_steps, self.n_envs, *layout)
         self.rollout_buffer = self.rollout  # type: ignore[assignment]  # SB3's own would stay empty
-        self.picks = np.arange(min(getattr(self, "batch_size", self.rollout.size), self.rollout.size))
+        size = self.rollout.size
+        self.picks = np.arange(min(getattr(self, "batch_size", size) * self.n_choices, size))
 
         network = ActorCritic(policy)
         actor, critic = network.towers()
@@ -116,7 +118,7 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         """Teach the advice alone for a few more steps: a rollout gives too few to learn it quickly."""
         optimiser, size = self.optimiser, self.rollout.size
         optimiser.rates[Rate.REINFORCE] = 0.0
-        for _ in range(int(K["rehearse"] * size * self.guide.teach_weight(self.num_timesteps) * self.guide.fade(self.num_timesteps))):
+        for _ in range(int(K["rehearse"] * size / self.n_choices * self.guide.teach_weight(self.num_timesteps) * self.guide.fade(self.num_timesteps))):
             self.picks[:] = self.generator.integers(size, size=len(self.picks))
             optimiser.step(self._learning_rate())
         optimiser.rates[Rate.REINFORCE] = 1.0

@@ -17,11 +17,10 @@ from kbrl_cli.algos.acting import forward_of
 from kbrl_cli.algos.advised import Advised
 from kbrl_cli.injection.lab import K
 from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
-from kbrl_cli.algos.replay import Replay
+from kbrl_cli.algos.replay import ChoiceReplay, Replay
 from kbrl_cli.algos.scaling import InputMoments
 from kbrl_cli.algos.updates.descent import Objective, Rate
 from kbrl_cli.algos.vec_env import LearnerEnv
-from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.losses import loss_of
@@ -46,9 +45,9 @@ class Replaying(Advised, OffPolicyAlgorithm):
     """No update is made before this step, so that a run which lost its replay can fill it again."""
 
     def _setup_model(self) -> None:
-        space, actions = Encoder(self.observation_space).space, self.action_space
+        space, actions = self._plan_inputs().space, self.action_space
         assert isinstance(actions, gym.spaces.Discrete)
-        self.replay = Replay(
+        self.replay = (ChoiceReplay if self.n_choices > 1 else Replay)(
             self.buffer_size,
             space.shape,
             np.dtype(space.dtype),
@@ -57,6 +56,7 @@ class Replaying(Advised, OffPolicyAlgorithm):
             n_envs=self.n_envs,
             n_steps=self.n_steps,
             gamma=self.gamma,
+            choices=self.n_choices,
         )
         self.replay_buffer = self.replay  # type: ignore[assignment]  # so SB3 makes none of its own
         super()._setup_model()

@@ -31,7 +31,7 @@ def make_learner(settings: RunSettings, tasks: Sequence[Task]) -> Algorithm:
     envs = [KnowledgeOverride(task.env, task.rules, *schedule, **options) for task in tasks]
     hyperparams = dict(settings.hyperparams)
     if "buffer_size" in hyperparams:  # the rest would never be filled
-        hyperparams["buffer_size"] = min(hyperparams["buffer_size"], settings.steps)
+        hyperparams["buffer_size"] = min(hyperparams["buffer_size"], settings.steps * tasks[0].n_choices)
     learner = build_learner(
         settings.algo, hyperparams, envs, device=settings.device, seed=settings.seed, compile=settings.compile
     )

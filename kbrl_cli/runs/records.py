@@ -66,16 +66,16 @@ class Records:
         rows = [*(row[4:] for row in self.episodes), *self.abandoned, *map(self.totals_of, unfinished)]
         return [sum(row[column] for row in rows) for column in range(2 + len(self.count_names))]
 
-    def close_interval(self, step: int, guide: Guide, seconds: float) -> None:
-        """Turn what `guide` has tallied since the last interval into rows."""
+    def close_interval(self, step: int, guide: Guide, seconds: float, choices: int) -> None:
+        """Turn what `guide` has tallied since the last interval into rows. An action takes `choices`."""
         length = step - (self.intervals[-1][0] if self.intervals else 0)
         if length == 0:
             return
-        rates = [guide.advised_steps / length, guide.probability(step), guide.teach_weight(step)]
+        rates = [guide.advised_steps / length / choices, guide.probability(step), guide.teach_weight(step)]
         self.intervals.append([step, *(round(rate, 6) for rate in rates), round(seconds, 6)])
         guide.advised_steps = 0
         for position, tally in enumerate(guide.tally.take()):
-            self.firings.append([step, position, length, *tally])
+            self.firings.append([step, position, length * choices, *tally])
 
     def advice_rate(self) -> float | None:
         """That of the latest interval."""

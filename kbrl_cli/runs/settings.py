@@ -10,6 +10,7 @@ from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
 from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY, Count, combine, invalid_setting
 from kbrl_cli.envs.config import EnvConfig
+from kbrl_cli.envs.conversion import Conversion
 from kbrl_cli.envs.known_wrappers import is_known_wrapper
 from kbrl_cli.envs.zoo_keys import check_policy, set_up
 from kbrl_cli.errors import UserError, unknown
@@ -26,7 +27,7 @@ RELEASE = 2
 # What a command names is never filled in by a default, whichever release reads it.
 _NAMED = frozenset(
     """env obs env_wrapper obs_keys gym_packages rules rules_text advisor allowed without constants code
-    algo method seed""".split()  # noqa: SIM905
+    algo method seed levels""".split()  # noqa: SIM905
 )
 
 
@@ -119,6 +120,10 @@ class RunSettings(Knowledge):
     changes_observation: bool = False
     """Whether wrappers may change the observation, which an agent loaded without them has to know."""
     origin: SettingsOrigin = SettingsOrigin()
+
+    @property
+    def conversion(self) -> Conversion:
+        return Conversion(self.levels, flat_images=self.origin.release == 1)
 
     @property
     def enforced(self) -> bool:

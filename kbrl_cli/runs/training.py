@@ -128,7 +128,7 @@ class Training:
         confirmed = state.goal.is_touched_by(scores.mean_return) and state.goal.confirms(play_fresh, step)
         with self._changing_state():
             records.add_evaluation(step, "agent", scores)
-            records.close_interval(step, learner.guide, state.seconds)
+            records.close_interval(step, learner.guide, state.seconds, learner.n_choices)
             state.latest = scores.mean_return
             if state.latest >= state.best:
                 state.best = state.latest
