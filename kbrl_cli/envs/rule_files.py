@@ -11,6 +11,7 @@ import gymnasium as gym
 import numpy as np
 
 from kbrl_cli import bundled
+from kbrl_cli.envs.actions import components_of
 from kbrl_cli.envs.catalog import atari_game, builtin_name
 from kbrl_cli.envs.imports import describe, import_object
 from kbrl_cli.envs.legal_moves import mask_reader
@@ -95,7 +96,8 @@ def build_rules(
 def world_of(env: gym.Env) -> World:
     space, game, builtin = env.action_space, atari_game(env), builtin_name(env)
     name = builtin or game or (env.spec.id if env.spec else type(env.unwrapped).__name__)
-    actions, components = actions_of(space)
+    components = components_of(env)
+    actions = range(0) if components else actions_of(space)[0]
     vocabulary = None
     # A wrapper that changes the actions takes their meanings away.
     if space == getattr(env.unwrapped, "action_space", None):

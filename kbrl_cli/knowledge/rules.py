@@ -11,8 +11,9 @@ from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge.advisors import PythonRule
 from kbrl_cli.knowledge.checking.clouds import CloudRules
 from kbrl_cli.knowledge.checking.constants import as_overrides
+from kbrl_cli.knowledge.checking.entries import readable
 from kbrl_cli.knowledge.checking.program import RuleInfo, load_program
-from kbrl_cli.knowledge.checking.runtime import Episode, FaultError
+from kbrl_cli.knowledge.checking.runtime import Episode, Fault, FaultError
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError, listing
 from kbrl_cli.knowledge.solving.reasoner import Say, reasoner_for
@@ -82,7 +83,9 @@ class Rules:
             elif world.raw.may_differ:
                 self._raw_source = _NO_OBSERVATION
         self._with_features = with_features
-        unused = frozenset(at for at in program.quantities if at in without or not with_features)
+        self._unused = unused = frozenset(
+            at for at in program.quantities if at in without or not with_features
+        )
         self._observe, self._decide = program.observer(unused), self.reasoner.decide
 
         active = [rule for position, rule in enumerate(self.statements) if position not in without]
@@ -153,8 +156,7 @@ class Rules:
             self.memory = np.array(shown, np.float32)
         try:
             if self._functions or (legal is not None and self.program.above):
-                more = tuple(Say(at, forbids, speak(obs, info)) for at, forbids, speak in self._functions)
-                decision = self._decide(fluents, more, legal if self.program.above else None)
+                decision = self._decide(fluents, self._ask(obs, info), legal if self.program.above else None)
             else:
                 decision = self._decide(fluents)
         except StateError as error:
@@ -206,6 +208,15 @@ class Rules:
             self._with_ram(info),
             replace(self.episode, memory=self._memory_before),
         )
+
+    def state(self, obs: Any, info: Any) -> dict[str, Any]:
+        """In the state last decided: what is defined by its own past, `step`, the features and `progress`."""
+        names, function = self.program.state(self._unused)
+        values = zip(names, function(*self.as_last_decided(obs, info)), strict=True)
+        return {name: readable(value) for name, value in values if not isinstance(value, Fault)}
+
+    def _ask(self, obs: Any, info: Any) -> tuple[Say, ...]:
+        return tuple(Say(at, forbids, speak(obs, info)) for at, forbids, speak in self._functions)
 
     def _raw_obs(self, obs: Any) -> Any:
         return obs if self._raw_source is None else self._raw_source.observation

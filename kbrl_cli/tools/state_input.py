@@ -54,14 +54,14 @@ def with_precision_of(example: Any, typed: Any) -> Any:
 def _size(layout: Layout) -> int:
     if isinstance(layout, Record):
         return sum(_size(part) for _, part in layout.parts)
-    return math.prod(layout.shape) if layout else 0
+    return math.prod(layout.shape) if layout and layout.dtype != "str" else 0
 
 
 def _fill(layout: Layout, numbers: Iterator[int | float]) -> Any:
     if isinstance(layout, Record):
         parts = {key: _fill(part, numbers) for key, part in layout.parts}
         return tuple(parts.values()) if 0 in parts else parts
-    if isinstance(layout, Array):
+    if isinstance(layout, Array) and layout.dtype != "str":
         return np.array([next(numbers) for _ in range(_size(layout))]).reshape(layout.shape)[()]
     return ""
 

@@ -60,7 +60,8 @@ def _lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | 
                 raise mistake(
                     "only Atari games have `ram`", span, f"not defined for {world.name}", "use `obs`"
                 )
-            return StatePart(f"entry(info, {expressions.code.constant('ram')})", RAM)
+            key = expressions.code.constant("ram")
+            return StatePart(f"entry(info, {key})", RAM, quick=f"info[{key}]")
         case "pi":
             return expressions.fixed(math.pi, span)
         case "reward" | "terminated" | "truncated":

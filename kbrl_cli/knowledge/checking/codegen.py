@@ -15,6 +15,7 @@ from kbrl_cli.knowledge.diagnostics import Span
 
 NAMESPACE = runtime.NAMESPACE | entries.NAMESPACE | functions.NAMESPACE
 _SLOT = re.compile(r"\bv(\d+)\b")
+_CONSTANT = re.compile(r"\bconstants\[(\d+)\]")
 
 Function = Callable[[Any, Any, Any, Episode], Any]
 
@@ -35,6 +36,7 @@ class Code:
         self.spans: list[Span] = []
         self.cells: dict[int, Cell] = {}
         self._slots: dict[str, int] = {}
+        self._quick: dict[int, str] = {}
         self.constants: list[Any] = []
         self._places: dict[str, int] = {}
 
@@ -52,6 +54,11 @@ class Code:
         self.steps.append(code.replace("HERE", str(len(self.steps))))
         self.spans.append(span)
         return f"v{len(self.steps) - 1}"
+
+    def speed_up(self, slot: str, quick: str) -> str:
+        """Have `quick` tried before the step's own code, which then runs only if that raises."""
+        self._quick[int(slot[1:])] = quick
+        return slot
 
     def constant(self, value: object) -> str:
         if (place := self._places.setdefault(repr(value), len(self.constants))) == len(self.constants):
@@ -81,11 +88,16 @@ class Code:
         """A function of `(obs, raw_obs, info, episode)` that returns `result`."""
         lines = ["def generated(obs, raw_obs, info, episode):"]
         for slot in self.needed([result]):
-            lines.append(f" try: v{slot} = {self.steps[slot]}")
-            lines.append(f" except Exception as error: v{slot} = Fault(error, {slot})")
+            if quick := self._quick.get(slot):
+                lines += [f" try: v{slot} = {quick}", " except Exception:"]
+            indent = "  " if quick else " "
+            lines.append(f"{indent}try: v{slot} = {self.steps[slot]}")
+            lines.append(f"{indent}except Exception as error: v{slot} = Fault(error, {slot})")
         lines.append(f" return {result}")
-        namespace = {"__builtins__": NAMESPACE, "constants": self.constants}
-        exec(compile("\n".join(lines), "<rules>", "exec"), namespace)
+        text = "\n".join(lines)
+        named = {f"c{place}": self.constants[int(place)] for place in _CONSTANT.findall(text)}
+        namespace = {"__builtins__": NAMESPACE, **named}
+        exec(compile(_CONSTANT.sub(r"c\1", text), "<rules>", "exec"), namespace)
         return namespace["generated"]  # type: ignore[return-value]
 
 

@@ -86,7 +86,7 @@ def _ordered(
     span: Span,
 ) -> Value:
     values = [expressions.number(node, bindings) for node in nodes]
-    values = [expressions.not_nan(value, node.span) for value, node in zip(values, nodes, strict=True)]
+    values = expressions.comparable(values, [node.span for node in nodes])
     template = "{}" + "".join(f" {operator} {{}}" for operator in operators)
     # NumPy's own booleans would not add up, nor pack into bytes.
     return expressions.make("condition", f"True if {template} else False", values, span)
@@ -107,7 +107,7 @@ def _equal(
                 expressions.memory.expect(value.known, other, node.span)
         return expressions.text_test(f"same({a.code}, {b.code})", span)
     if a.kind == "number":
-        a, b = expressions.not_nan(a, a_node.span), expressions.not_nan(b, b_node.span)
+        a, b = expressions.comparable([a, b], [a_node.span, b_node.span])
     return expressions.make("condition", "True if {} == {} else False", [a, b], span)
 
 

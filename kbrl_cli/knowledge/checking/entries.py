@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from enum import Enum
+from math import isfinite
 from typing import Any
 from zlib import crc32
 
@@ -109,6 +110,19 @@ def encoded(value: Any) -> float:
         return squash(number)
     items = value if isinstance(value, Collection) and not isinstance(value, str) else [value]
     return crc32(repr(sorted(map(str, items))).encode()) / 2**32
+
+
+def readable(value: Any) -> Any:
+    """A value as JSON can hold it, with the shortest digits of a float32: 0.7, not 0.699999988."""
+    if isinstance(value, Enum):
+        return value.name
+    if type(value) is bool or value is None:
+        return value
+    if (number := _number(value)) is not None:
+        return number if isinstance(number, int) else float(str(number)) if isfinite(number) else str(number)
+    if (text := _text(value)) is not None and not isinstance(value, np.ndarray):
+        return str(text)
+    return sorted(map(readable, value), key=str) if isinstance(value, Collection) else str(value)
 
 
 def _match(a: Any, b: Any) -> bool | None:

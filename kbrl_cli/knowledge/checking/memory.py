@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from kbrl_cli.knowledge.checking.codegen import Code
-from kbrl_cli.knowledge.checking.names import Bindings, Names
+from kbrl_cli.knowledge.checking.names import Bindings, Names, with_values
 from kbrl_cli.knowledge.checking.values import Value, described, joined, untyped
 from kbrl_cli.knowledge.diagnostics import Mistakes, Span, did_you_mean, listing, mistake
 from kbrl_cli.knowledge.parsing import syntax
@@ -56,12 +56,15 @@ class Memory:
         self._expected: list[tuple[str, Value, Span]] = []
         self._texts: dict[int, frozenset[str | int] | None] = {}
         self.text_tests: list[str] = []
+        self.state: dict[str, tuple[str, str]] = {}
+        """By slot, for `step` and all that is defined by its own past: a name, and its present value."""
         self.depth = 0
         """How many `prev`s enclose the expression that is being checked."""
 
     def step(self, span: Span) -> Value:
         slot = self._code.slot("episode.memory.get(HERE, -1) + 1", span)
         self._code.remember(slot, slot, f"squash({slot})")
+        self.state[slot] = "step", slot
         return Value("number", slot)
 
     def once(self, now: Value, span: Span) -> Value:
@@ -193,6 +196,7 @@ class Memory:
         kept = now.raw or now.code
         if is_circular:
             shown += self._inputs(now, earlier, kept)
+            self.state[earlier.slot] = with_values(earlier.atom.args[0], earlier.bindings), kept
             if now.kind == "number":
                 kept = self._code.slot(f"bounded({kept})", earlier.atom.span)
         self._code.remember(earlier.slot, kept, *shown)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 from kbrl_cli.knowledge.checking.terms import Ground, Pattern, Patterns, Signature
-from kbrl_cli.knowledge.diagnostics import RuleError, Source, did_you_mean, listing, mistake
+from kbrl_cli.knowledge.diagnostics import QUOTED, RuleError, Source, did_you_mean, listing, mistake
 from kbrl_cli.knowledge.parsing.syntax import AspBlock, Atom, Declaration, Node, Range, Rule
 
 KINDS = {"let": "number", "fluent": "fluent", "action": "action", "feature": "number"}
@@ -144,6 +144,13 @@ class Names:
                 )
                 return mistake(f"unknown constant `{arg}` in `{atom.name}`", node.span, label, remedy)
         return mistake(f"there is no `{pattern}`", atom.span, label, f"choose from {listing(known)}")
+
+
+def with_values(node: Node, bindings: Bindings) -> str:
+    """The text of `node`, with each variable's value in its place."""
+    return re.sub(
+        rf"{QUOTED}|\b[A-Z]\w*", lambda match: str(bindings.get(match[0], match[0])), node.span.text
+    )
 
 
 def article(kind: str) -> str:

@@ -128,7 +128,7 @@ class Program:
         cells = [(slot, code.cells[slot]) for slot in needed if slot in code.cells]
         kept = ", ".join(f"{slot}: {cell.kept}" for slot, cell in cells if cell.kept)
         parts = [
-            f"bytes({tuple_of(each.value.code for each in self.observed)})",
+            f"bytes({tuple_of(each.value.code for each in self.observed)})" if self.observed else "b''",
             tuple_of(f"float({each})" for each in self.clouds.inputs),
             f"{{{kept}}}" if kept else "None",
             tuple_of(
@@ -139,6 +139,18 @@ class Program:
             else "0.0",
         ]
         return code.function(tuple_of(parts))
+
+    @cached_property
+    def state(self) -> Callable[[frozenset[int]], tuple[list[str], Function]]:
+        """For the positions that are switched off, the names of `Rules.state` and a function of a state."""
+        return cache(self._state)
+
+    def _state(self, without: frozenset[int]) -> tuple[list[str], Function]:
+        code = self.expressions.code
+        kept = {f"v{slot}" for slot in code.needed([*self.computed(without), *self.counts.values()])}
+        codes = {name: now for slot, (name, now) in self.expressions.memory.state.items() if slot in kept}
+        codes = self.codes("feature", without) | self.codes("progress", without) | codes
+        return list(codes), code.function(tuple_of(codes.values()))
 
     @cached_property
     def count(self) -> Function:
@@ -171,12 +183,12 @@ class Program:
 
     @property
     def reads_obs(self) -> bool:
-        return self.reads("block(obs", self.computed()) is not None
+        return any(self.reads(f"{reader}(obs", self.computed()) for reader in ("block", "entry"))
 
-    def reads(self, prefix: str, codes: list[str]) -> Span | None:
-        """The first place where `codes` depend on a step that starts with `prefix`."""
+    def reads(self, text: str, codes: list[str]) -> Span | None:
+        """The first place where `codes` depend on a step that holds `text`."""
         code = self.expressions.code
-        return next((code.spans[s] for s in code.needed(codes) if code.steps[s].startswith(prefix)), None)
+        return next((code.spans[s] for s in code.needed(codes) if text in code.steps[s]), None)
 
 
 def _describe(speaker: Speaker) -> RuleInfo:

@@ -125,6 +125,11 @@ def block(value: Any, shape: tuple[int, ...], dtype: str) -> np.ndarray | memory
     return (array if actual.isnative else array.astype(actual.newbyteorder())).data
 
 
+def widened(vector: np.ndarray | memoryview) -> Any:
+    """A float32 vector as a list of Python's floats. Any other stays as it is."""
+    return vector.tolist() if isinstance(vector, np.ndarray) and vector.dtype == np.float32 else vector
+
+
 def _as_array(value: Any, dtype: str) -> np.ndarray:
     """A list takes the space's precision if that changes no number, as after `obs.tolist()`."""
     array = np.asarray(value)
@@ -148,7 +153,23 @@ def squash(value: Number) -> float:
 NAMESPACE = {
     function.__name__: function
     for function in (
-        *(Exception, Fault, bytes, bool, float, len, tuple, np.asarray, divisor, not_a_number, raw_unknown),
-        *(finite, as_amount, as_input, whole, position, block, bounded, squash),
+        *(
+            Exception,
+            Fault,
+            bytes,
+            bool,
+            float,
+            int,
+            type,
+            len,
+            list,
+            tuple,
+            np.ndarray,
+            np.asarray,
+            divisor,
+            not_a_number,
+            raw_unknown,
+        ),
+        *(finite, as_amount, as_input, whole, position, block, widened, bounded, squash),
     )
 }

@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import numpy as np
+
 from kbrl_cli.knowledge.checking import runtime
 from kbrl_cli.knowledge.checking.codegen import Code
 from kbrl_cli.knowledge.diagnostics import Span, mistake
@@ -27,6 +29,8 @@ class Value:
     """Whether its space holds only 0 and 1, so that it may stand as a condition."""
     options: frozenset[str | int] | None = None
     """The texts that it can be, unless the environment decides. An integer stands for those of a `prev`."""
+    wide: tuple[str, str] | None = None
+    """For an entry of a float32 array: its code as a Python float, and that of whether it was a float32."""
 
 
 class Values:
@@ -80,6 +84,24 @@ class Values:
         checked = f"x if (x := {value.code}) == x else not_a_number()"
         return Value("number", self.code.slot(checked, span))
 
+    def comparable(self, values: list[Value], spans: list[Span]) -> list[Value]:
+        """The numbers that one comparison reads.
+
+        A float32 compares with a constant as a Python float does with that constant rounded to a float32,
+        in a third of the time.
+        """
+        wide = [value.wide for value in values if value.known is None]
+        if len(wide) == 1 and wide[0] and all(abs(value.known or 0) < 2**53 for value in values):
+            code, is_narrow = wide[0]
+            if all(value.known is None for value in values[1:-1]):
+                return [
+                    self.not_nan(Value("number", code), span)
+                    if value.known is None
+                    else _rounded(value, is_narrow)
+                    for value, span in zip(values, spans, strict=True)
+                ]
+        return [self.not_nan(value, span) for value, span in zip(values, spans, strict=True)]
+
     def chain(self, kind: Kind, separator: str, operands: list[Value], span: Span) -> Value:
         """`a + b + ...` or the like, in groups, so that a long one is no deep one."""
         while len(operands) > 1:
@@ -88,9 +110,17 @@ class Values:
         return operands[0]
 
 
+def _rounded(constant: Value, is_narrow: str) -> Value:
+    rounded = float(np.float32(constant.known))
+    return Value(
+        "number", f"({rounded!r}{f' if {is_narrow} else {constant.code}' * (rounded != constant.known)})"
+    )
+
+
 def untyped(code: Code, raw: str, span: Span) -> Value:
     """An entry that no space describes. It is a number unless its place asks for something else."""
-    return Value("number", code.slot(f"plain({raw})", span), raw=raw)
+    number = code.speed_up(code.slot(f"plain({raw})", span), f"x if type(x := {raw}) is int else plain(x)")
+    return Value("number", number, raw=raw)
 
 
 def described(value: Value) -> str:
