@@ -1,5 +1,6 @@
 """`kbrl reproduce`."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -9,12 +10,16 @@ from kbrl_cli.commands import output
 from kbrl_cli.commands.options import Jobs, Json, Scheduler, comma_list
 from kbrl_cli.commands.progress import progress
 from kbrl_cli.commands.sweep import run_with_progress
-from kbrl_cli.errors import RunError
+from kbrl_cli.errors import RunError, UserError
 
 if TYPE_CHECKING:
     from kbrl_cli.reproduce.study import Study
     from kbrl_cli.reproduce.summary import Summary
     from kbrl_cli.sweeps.plan import Arm
+
+
+def _of_advice(name: str, what: str) -> Any:
+    return typer.Option(f"--{name}", metavar=f"{name.upper()},", help=f"Of `advice`, only these: {what}.")
 
 
 def reproduce(
@@ -26,6 +31,12 @@ def reproduce(
     ] = "default",
     quick: Annotated[bool, typer.Option("--quick", help="A smoke run, with no verdicts.")] = False,
     seeds: Annotated[str | None, typer.Option(metavar="0-9,", help="In place of the experiment's.")] = None,
+    part: Annotated[str | None, _of_advice("part", "design, held-out or atari")] = None,
+    task: Annotated[str | None, _of_advice("task", "tasks, such as taxi")] = None,
+    algo: Annotated[str | None, _of_advice("algo", "learners")] = None,
+    method: Annotated[str | None, _of_advice("method", "methods")] = None,
+    grade: Annotated[str | None, _of_advice("grade", "good, partial, flawed, harmful or one-wrong")] = None,
+    no_run: Annotated[bool, typer.Option("--no-run", help="Only summarise the finished runs.")] = False,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
     out: Annotated[
@@ -34,10 +45,17 @@ def reproduce(
     ] = None,
     as_json: Json = False,
 ) -> None:
-    """Run the papers' experiments, and set our figures beside theirs. The same command again resumes."""
+    """Run the papers' experiments or the advice benchmark, and summarise them. The same command resumes."""
+    from kbrl_cli.reproduce.advice.tasks import Selection
     from kbrl_cli.reproduce.study import studies
 
-    chosen = studies(names, scale, quick)
+    picked = [comma_list(text.lower()) if text else [] for text in (part, task, algo, method, grade)]
+    chosen = [replace(study, selection=Selection(*picked)) for study in studies(names, scale, quick)]
+    if any(picked) and (no_run or not all(study.spec.tasks for study in chosen)):
+        raise UserError(
+            "--part, --task, --algo, --method and --grade choose which runs `kbrl reproduce advice` makes: "
+            "name no other experiment, and leave out --no-run"
+        )
     if not names:
         _list(chosen, as_json)
         return
@@ -47,7 +65,7 @@ def reproduce(
     from kbrl_cli.sweeps.driver import machines
 
     # Whatever is wrong with the options should show now, and not after hours of other experiments.
-    plans = [study.arms(None if seeds is None else comma_list(seeds)) for study in chosen]
+    plans = [[] if no_run else study.arms(None if seeds is None else comma_list(seeds)) for study in chosen]
     with machines(jobs, scheduler):
         pass
 
@@ -56,14 +74,16 @@ def reproduce(
     for study, arms in zip(chosen, plans, strict=True):
         folder = (out or DEFAULT_ROOT / "reproduce") / study.folder_name
         output.note(f"{study.folder_name}: {study.experiment.description}")
-        failed = _run(study, arms, folder, jobs, scheduler)
+        if no_run and not folder.is_dir():
+            raise UserError(f"there is no {folder} to summarise: give the --out that the runs had")
+        failed = 0 if no_run else _run(study, arms, folder, jobs, scheduler)
         results[study.name] = {"folder": folder, "smoke": study.quick, "failed": failed}
         if failed:
             failures.append(f"{failed:,} runs failed, and {folder / 'results.csv'} has the causes.")
-        if failed < sum(len(arm.seeds) for arm in arms):
+        if no_run or failed < sum(len(arm.seeds) for arm in arms):
             summary = summarise(study, folder)
             results[study.name] |= summary.about | {
-                name: getattr(summary, name) for name in ("table", "claims", "runs")
+                name: getattr(summary, name) for name in ("table", "more_tables", "claims", "runs")
             }
             if not as_json:
                 _show(summary, folder)
@@ -76,7 +96,10 @@ def reproduce(
 def _run(study: "Study", arms: "list[Arm]", folder: Path, jobs: int | None, scheduler: str | None) -> int:
     """Gives the number of runs that failed."""
     from kbrl_cli.reproduce.controllers import run_trials
+    from kbrl_cli.sweeps.manifest import with_stored_arms
 
+    if study.spec.tasks:
+        arms = with_stored_arms(folder, arms)
     if study.spec.layout == "controllers":
         with progress(folder) as show:
             run_trials(arms, folder, show)

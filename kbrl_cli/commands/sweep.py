@@ -70,6 +70,8 @@ def sweep(
     experiment = read_experiment(file) if file else Experiment()
     if file and experiment.reproduce.get("layout") == "controllers":
         raise UserError(f"{file} has no learner to train: run it with `kbrl reproduce {file.stem}`")
+    if file and experiment.reproduce.get("tasks"):
+        raise UserError(f"{file} has its tasks under [reproduce]: run it with `kbrl reproduce {file.stem}`")
     arms = plan(experiment, flags)
     folder = out or default_folder(arms, file.stem if file else None)
     if dry_run:

@@ -15,7 +15,10 @@ from kbrl_cli.reports.saved import Columns, no_rows, read_columns
 _EVAL = {"step": int, "mode": str, "mean_return": float}
 _PROGRESS = {"step": int, "advice_rate": float}
 _TALLIES = ["steps", "fired", "overrode", "agreed"]
-_RULES = {"step": int, "rule": float, "line": float, "text": str} | dict.fromkeys(_TALLIES, int)
+_RULES = {"step": int, "rule": float, "line": float, "text": str, "trust": float} | dict.fromkeys(
+    _TALLIES, int
+)
+_ADDED_IN_FORMAT_2 = ("trust",)
 _RULE_INTERVALS = 50
 
 
@@ -33,16 +36,30 @@ class Curve(NamedTuple):
         return float(np.trapezoid(self.at(steps), steps) / horizon)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class RuleHistory:
-    """One rule's tallies, summed over the seeds, in intervals of training that end at `ends`."""
+    """One rule's tallies, summed over the seeds, in intervals of training that end at `ends`.
 
-    name: str
+    `trust` has a curve for each run that recorded one, by the run's place in its arm.
+    """
+
+    line: int | None
+    text: str
     ends: np.ndarray
     steps: np.ndarray
     fired: np.ndarray
     overrode: np.ndarray
     agreed: np.ndarray
+    trust: dict[int, Curve]
+
+    @property
+    def name(self) -> str:
+        return f"line {self.line}: {self.text}" if self.line else self.text
+
+    def trust_at(self, steps: np.ndarray) -> np.ndarray:
+        """The mean over runs, or NaN where there is none."""
+        levels = [curve.at(steps) for curve in self.trust.values()]
+        return np.mean(levels, 0) if levels else np.full(len(steps), np.nan)
 
 
 @dataclass
@@ -69,16 +86,16 @@ def read_history(folders: Sequence[Path], with_rules: bool, notes: list[str]) ->
             history.advice += _curves(progress["step"], progress["advice_rate"])
             tallies.append(_read(folder / "rules.csv", _RULES, notes))
     if tallies:
-        history.rules = _rule_histories(
-            {name: np.concatenate([run[name] for run in tallies]) for name in _RULES}
-        )
+        rows = {name: np.concatenate([run[name] for run in tallies]) for name in _RULES}
+        rows["run"] = np.repeat(range(len(tallies)), [len(run["step"]) for run in tallies])
+        history.rules = _rule_histories(rows)
     return history
 
 
 def _read(path: Path, columns: Mapping[str, type], notes: list[str]) -> Columns:
     """One run's damaged file should not cost the report of all the others."""
     try:
-        return read_columns(path, columns)
+        return read_columns(path, columns, _ADDED_IN_FORMAT_2)
     except UserError as error:
         notes.append(f"Left out: {error}.")
         return no_rows(columns)
@@ -102,7 +119,12 @@ def _rule_histories(rows: Columns) -> list[RuleHistory]:
     for places in np.split(order, np.unique(rows["rule"][order], return_index=True)[1])[1:]:
         own = {name: column[places] for name, column in rows.items()}
         interval = np.searchsorted(ends, own["step"])
-        sums = (np.bincount(interval, own[tally], len(ends)) for tally in _TALLIES)
-        line, text = own["line"][0], unguard(own["text"][0])
-        histories.append(RuleHistory(f"line {line:.0f}: {text}" if line > 0 else text, ends, *sums))
+        sums = {tally: np.bincount(interval, own[tally], len(ends)) for tally in _TALLIES}
+        trust = {
+            int(run): curve
+            for run in np.unique(own["run"])
+            for curve in _curves(own["step"][own["run"] == run], own["trust"][own["run"] == run])
+        }
+        line = int(own["line"][0]) if 0 < own["line"][0] < np.inf else None
+        histories.append(RuleHistory(line, unguard(own["text"][0]), ends, trust=trust, **sums))
     return histories

@@ -57,7 +57,7 @@ class Result(BaseModel):
     rules_return: float | None = None
     seeded: bool | None = None
     device: str | None = None
-    counts: dict[str, int] = {}
+    counts: dict[str, int | float] = {}
 
     @model_validator(mode="after")
     def _has_figures_when_done(self) -> Self:

@@ -3,7 +3,7 @@
 import csv
 import math
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -56,13 +56,16 @@ def no_rows(columns: Mapping[str, type]) -> Columns:
     return {name: np.array([], object if kind is str else float) for name, kind in columns.items()}
 
 
-def read_columns(path: Path, columns: Mapping[str, type]) -> Columns:
-    """These columns, each as `str`, `float` or `int`. Numbers come as floats, and an empty cell as NaN."""
-    sheet, table = read_sheet(path, columns), {}
+def read_columns(path: Path, columns: Mapping[str, type], optional: Collection[str] = ()) -> Columns:
+    """These columns, each as `str`, `float` or `int`. Numbers come as floats, and an empty cell as NaN.
+
+    An `optional` column that the file lacks has empty cells.
+    """
+    sheet, table = read_sheet(path, [name for name in columns if name not in optional]), {}
     with reading(path):
         for name, kind in columns.items():
-            column = sheet.names.index(name)
-            cells = [row[column].strip() for row in sheet.rows]
+            column = sheet.names.index(name) if name in sheet.names else None
+            cells = ["" if column is None else row[column].strip() for row in sheet.rows]
             if kind is int and (grouped := _GROUPED.search("\n".join(cells))):
                 raise ValueError(f"its `{name}` has `{grouped[0]}`: write whole numbers with no separator")
             if kind is not str:

@@ -16,6 +16,7 @@ TITLES = {
     "dqn": "DQN",
     "double-dqn": "Double DQN",
     "dueling-dqn": "Dueling DQN",
+    "qrdqn": "QR-DQN",
     "a2c": "A2C",
     "ppo": "PPO",
     "discrete-sac": "discrete SAC",
@@ -38,6 +39,10 @@ class Findings:
     table: list[dict[str, str]]
     plot: bytes | None = None
     notes: list[str] = field(default_factory=list)
+    more_tables: list[list[dict[str, str]]] = field(default_factory=list)
+    # The columns of `runs` that name an arm, and the options that select these runs.
+    arm_columns: tuple[str, ...] = ("group", "arm")
+    options: str = ""
 
 
 def grouped(arms: Iterable[ArmResults], axis: str, name: Callable[[str, str], str]) -> Groups:

@@ -1,7 +1,7 @@
 """A bundled experiment with its `[reproduce]` table, at one scale."""
 
 from contextlib import chdir
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal
 
@@ -11,6 +11,7 @@ from kbrl_cli import bundled
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reading import reading
 from kbrl_cli.reports.statistics import Limits
+from kbrl_cli.reproduce.advice.tasks import Selection, Task, selected_arms
 from kbrl_cli.reproduce.claims import Claim
 from kbrl_cli.reproduce.limits import limits
 from kbrl_cli.sweeps.experiment import Experiment, flatten, nest, parse_experiment, read_experiment
@@ -26,7 +27,7 @@ class Spec(BaseModel):
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
-    layout: Literal["controllers", "episodes", "evaluations", "training", "timing", "methods"]
+    layout: Literal["controllers", "episodes", "evaluations", "training", "timing", "methods", "advice"]
     minutes: float
     note: str
     digits: int = 1
@@ -36,6 +37,8 @@ class Spec(BaseModel):
     claims: list[Claim] = []
     quick: dict[str, Any]
     paper_scale: dict[str, Any] = {}
+    tasks: dict[str, Task] = {}
+    rival_seeds: str = "0"
 
 
 @dataclass(frozen=True)
@@ -45,6 +48,7 @@ class Study:
     spec: Spec
     pixels: bool = False
     quick: bool = False
+    selection: Selection = field(default_factory=Selection)
 
     @property
     def folder_name(self) -> str:
@@ -71,7 +75,14 @@ class Study:
             flags["seeds"] = seeds
         # In the user's folder, a cartpole.bc of their own would take the place of the paper's.
         with chdir(bundled.EXPERIMENTS):
-            return plan(read_experiment(Path(f"{self.name}.toml")), parse_experiment(nest(flags)))
+            experiment = read_experiment(Path(f"{self.name}.toml"))
+            if self.spec.tasks:
+                selection = self.selection
+                if self.quick and not (selection.parts or selection.tasks):
+                    selection = replace(selection, tasks=list(self.spec.tasks)[:1])
+                grids = selected_arms(experiment, self.spec.tasks, selection, self.spec.rival_seeds)
+                experiment = experiment.model_copy(update={"arms": parse_experiment({"arms": grids}).arms})
+            return plan(experiment, parse_experiment(nest(flags)))
 
     def arm_name(self, rules: str, method: str) -> str:
         return self.spec.names.get(Path(rules).name, "no rules" if method == "none" else method)

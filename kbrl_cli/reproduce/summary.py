@@ -9,10 +9,13 @@ import pandas as pd
 
 from kbrl_cli.atomic import write_bytes
 from kbrl_cli.csv_text import unguard
-from kbrl_cli.reports.report import Report, write_report
+from kbrl_cli.errors import UserError
+from kbrl_cli.reports.report import write_report
 from kbrl_cli.reports.results import write_csv
 from kbrl_cli.reports.statistics import Estimate
+from kbrl_cli.reports.survey import survey
 from kbrl_cli.reports.tables import MISSING, Table
+from kbrl_cli.reproduce.advice.findings import advice
 from kbrl_cli.reproduce.controllers import controllers
 from kbrl_cli.reproduce.episodes import episodes
 from kbrl_cli.reproduce.findings import Findings, estimate_text
@@ -29,6 +32,7 @@ SMOKE_RUN = (
     "Smoke run: it shows only that the experiment runs. Its figures mean nothing, and get no verdicts."
 )
 _LAYOUTS = {layout.__name__: layout for layout in (episodes, evaluations, training, timing, methods)}
+_MORE_TABLES = "table-[2-9].csv"
 _COMPARISONS = ("learning", "ending", "verdict")
 
 Rows = list[dict[str, Any]]
@@ -43,11 +47,13 @@ class Summary:
     claims: Rows = field(default_factory=list)
     runs: Rows = field(default_factory=list)
     plot: bytes | None = None
+    more_tables: list[Rows] = field(default_factory=list)
 
     @property
     def tables(self) -> list[Table]:
         """The figures and then, if there are claims, the verdicts."""
-        return [_as_table(rows) for rows in (_without_repeats(self.table), self._verdicts()) if rows]
+        figures = [_without_repeats(rows) for rows in (self.table, *self.more_tables)]
+        return [_as_table(rows) for rows in (*figures, self._verdicts()) if rows]
 
     def _verdicts(self) -> Rows:
         """A row a claim or, where the claims are made of several learners or tasks, a row for each."""
@@ -67,15 +73,17 @@ def summarise(study: Study, folder: Path) -> Summary:
             findings = controllers(study, folder)
             lacking = findings.runs["seed"].nunique() * len(study.spec.names) - len(findings.runs)
         else:
-            report = write_report(folder)
-            findings, lacking = _LAYOUTS[study.spec.layout](study, report), unfinished(report)
+            results = survey(folder, [])
+            if not (done := sum(run.status == "done" for run in results)):
+                raise UserError(f"no run in {folder} has finished yet")
+            lacking = len(results) - done
+            if study.spec.layout == "advice":
+                findings = advice(study, folder, results)
+            else:
+                findings = _LAYOUTS[study.spec.layout](study, write_report(folder))
         summary = _summary(study, folder, findings, lacking)
         write_summary(summary, folder / SUMMARY)
     return summary
-
-
-def unfinished(report: Report) -> int:
-    return sum(run.status != "done" for run in report.results)
 
 
 def about(description: str, notes: list[str], command: str, folder: Path, lacking: int) -> dict[str, str]:
@@ -95,6 +103,9 @@ def about(description: str, notes: list[str], command: str, folder: Path, lackin
 def write_summary(summary: Summary, folder: Path) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     files = {"about": [summary.about], "table": summary.table, "claims": summary.claims, "runs": summary.runs}
+    files |= {f"table-{place}": rows for place, rows in enumerate(summary.more_tables, 2)}
+    for path in folder.glob(_MORE_TABLES):
+        path.unlink()
     for name, rows in files.items():
         if rows:
             write_csv(folder / f"{name}.csv", pd.DataFrame(rows, dtype=object))
@@ -111,11 +122,12 @@ def read_summary(folder: Path) -> Summary:
         return [{unguard(key): unguard(cell) for key, cell in row.items()} for row in csv.DictReader(lines)]
 
     plot = (folder / PLOT).read_bytes() if (folder / PLOT).is_file() else None
-    return Summary(rows("about")[0], rows("table"), rows("claims"), rows("runs"), plot)
+    more = [rows(path.stem) for path in sorted(folder.glob(_MORE_TABLES))]
+    return Summary(rows("about")[0], rows("table"), rows("claims"), rows("runs"), plot, more)
 
 
 def _summary(study: Study, folder: Path, findings: Findings, lacking: int) -> Summary:
-    runs, table, command = findings.runs, findings.table, study.command
+    runs, table, command = findings.runs, findings.table, study.command + findings.options
     description = (
         study.experiment.description + ", on objects" * study.on_objects + ", on pixels" * study.pixels
     )
@@ -124,14 +136,15 @@ def _summary(study: Study, folder: Path, findings: Findings, lacking: int) -> Su
         description, notes, claims = f"SMOKE RUN of {description}", [SMOKE_RUN], []
         table = [{key: cell for key, cell in row.items() if key not in _COMPARISONS} for row in table]
     else:
-        counts = runs.groupby(["group", "arm"]).size()
+        counts = runs.groupby(list(findings.arm_columns)).size()
         span = " to ".join(map(str, dict.fromkeys([counts.min(), counts.max()])))
         notes = [study.spec.note, f"Seeds an arm: {span}.", *findings.notes]
-        claims = _claims(study, runs, provisional=lacking > 0)
+        claims = _claims(study, runs, provisional=lacking > 0) if study.spec.claims else []
         if seeds != study.experiment.seeds:
             command += f" --seeds {','.join(map(str, seeds))}"
     rows: Rows = [{str(key): cell for key, cell in row.items()} for row in runs.round(4).to_dict("records")]
-    return Summary(about(description, notes, command, folder, lacking), table, claims, rows, findings.plot)
+    described = about(description, notes, command, folder, lacking)
+    return Summary(described, table, claims, rows, findings.plot, findings.more_tables)
 
 
 def _claims(study: Study, runs: pd.DataFrame, provisional: bool) -> Rows:

@@ -12,6 +12,7 @@ from kbrl_cli.runs.matching import continuation, mismatches
 from kbrl_cli.runs.migration import FORMAT_VERSION, stored_settings
 from kbrl_cli.runs.naming import DEFAULT_ROOT, digest, slug
 from kbrl_cli.runs.settings import RunSettings
+from kbrl_cli.sweeps.experiment import AXES
 from kbrl_cli.sweeps.plan import Arm, with_knowledge
 
 MANIFEST = "sweep.json"
@@ -37,6 +38,20 @@ def continued_arms(folder: Path, arms: list[Arm]) -> list[Arm]:
     A sweep may gain seeds, steps and arms. To lose or change an arm makes it another sweep.
     """
     return _continued(folder, _stored_arms(folder), arms)
+
+
+def with_stored_arms(folder: Path, arms: list[Arm]) -> list[Arm]:
+    """`arms`, and with no seeds to run, the folder's arms of other tasks, learners, rules or methods."""
+
+    def axes(settings: RunSettings) -> list[str]:
+        return [Path(getattr(settings, name) or "").name for name in AXES]
+
+    asked = [axes(arm.settings) for arm in arms]
+    return arms + [
+        Arm(settings, frozenset(), stored_name=name)
+        for name, settings in _stored_arms(folder).items()
+        if axes(settings) not in asked
+    ]
 
 
 def write_manifest(folder: Path, arms: list[Arm]) -> None:

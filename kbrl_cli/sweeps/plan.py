@@ -251,18 +251,17 @@ def _distinct(arms: list[Arm]) -> list[Arm]:
 
 
 def _ablations(arms: list[Arm]) -> list[Arm]:
-    """Each arm that uses a rule file again, once without each rule or `asp` block that advises or forbids."""
+    """Each arm that uses a rule file again, once without each of its rules, features and `progress`."""
     ablations = []
     for arm in arms:
         if not arm.settings.enforced:
             continue
         with closing(make_env(arm.settings)) as env:
             rules = arm.settings.build_rules(env)
-        for position, rule in enumerate(rules.statements if rules else ()):
-            if rule.kind != "python" and (rule.advises or rule.forbids):
-                settings = arm.settings.model_copy(update={"without": [position]})
-                text = shorten(rule.text, _LONGEST_LABEL, placeholder=" ...")
-                ablations.append(replace(arm, settings=settings, without=f"line {rule.line}: {text}"))
+        for position, rule in rules.switches.items() if rules else ():
+            settings = arm.settings.model_copy(update={"without": [position]})
+            text = shorten(rule.text, _LONGEST_LABEL, placeholder=" ...")
+            ablations.append(replace(arm, settings=settings, without=f"line {rule.line}: {text}"))
     if not ablations:
-        raise UserError("--ablate has no advice or shield rule to switch off: give a file with --rules")
+        raise UserError("--ablate has no rule, feature or progress to switch off: give a file with --rules")
     return ablations

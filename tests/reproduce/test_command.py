@@ -16,7 +16,7 @@ def test_it_lists_the_experiments_cheapest_first(kbrl):
     assert sorted(listed) == sorted(path.stem for path in bundled.EXPERIMENTS.glob("*.toml"))
     minutes = [each["minutes"] for each in listed.values()]
     assert minutes == sorted(minutes)
-    assert [line.split()[0] for line in kbrl("reproduce").stdout.splitlines()[1:9]] == list(listed)
+    assert [line.split()[0] for line in kbrl("reproduce").stdout.splitlines()[1:-2]] == list(listed)
     assert not any(Path().iterdir())
 
 
@@ -29,8 +29,14 @@ def test_it_lists_the_experiments_cheapest_first(kbrl):
         ("reproduce all --seeds few", "no seed or range"),
         ("reproduce cloud-table4 --jobs 0", "--jobs should be at least 1"),
         (f"sweep '{bundled.EXPERIMENTS}/cloud-table4.toml'", "run it with `kbrl reproduce cloud-table4`"),
+        (f"sweep '{bundled.EXPERIMENTS}/advice.toml'", "run it with `kbrl reproduce advice`"),
+        ("reproduce advice --task taxy", "unknown task `taxy`: did you mean `taxi`?"),
+        ("reproduce advice --task taxi --part held-out", "none of those tasks is in that part"),
+        ("reproduce advice --grade bad", "unknown grade `bad`"),
+        ("reproduce all --part design", "name no other experiment"),
+        ("reproduce advice --no-run", "to summarise: give the --out"),
     ],
-    ids=["name", "scale", "no such scale", "seeds", "jobs", "no learner"],
+    ids=lambda text: text[-24:],
 )
 def test_a_mistake_is_named_and_leaves_nothing(kbrl, line, message):
     result = kbrl(line)

@@ -20,7 +20,7 @@ def arms_of(name, **options):
     return study.arms()
 
 
-@pytest.mark.parametrize("study", studies(), ids=lambda study: study.name)
+@pytest.mark.parametrize("study", [s for s in studies() if not s.spec.tasks], ids=lambda study: study.name)
 def test_reproduce_plans_the_runs_that_a_sweep_of_the_file_does(study):
     swept = plan(read_experiment(EXPERIMENTS / f"{study.name}.toml"))
     assert [run.name for run in runs_of(study.arms())] == [run.name for run in runs_of(swept)]

@@ -11,8 +11,6 @@ from kbrl_cli.reports.statistics import Estimate
 from kbrl_cli.reproduce.claims import verdict
 from kbrl_cli.reproduce.study import studies
 from kbrl_cli.reproduce.summary import read_summary, summarise
-from kbrl_cli.sweeps.experiment import read_experiment
-from kbrl_cli.sweeps.plan import plan
 
 
 @pytest.fixture
@@ -132,10 +130,9 @@ def test_the_results_page_is_what_the_committed_files_give(page):
     assert page.RESULTS.with_suffix(".md").read_text("utf-8") == page.render(page.RESULTS)
     template = (page.RESULTS / page.TEMPLATE).read_text("utf-8")
     assert all(f'result("{study.name}")' in template for study in studies())
-    assert all(f'teach("{path.stem}")' in template for path in page.TEACH.values())
 
 
-@pytest.mark.parametrize("study", studies(), ids=lambda study: study.name)
+@pytest.mark.parametrize("study", [s for s in studies() if s.spec.claims], ids=lambda study: study.name)
 def test_the_published_claims_follow_from_the_published_runs(page, study):
     folder = page.RESULTS / study.name
     assessed = [
@@ -163,18 +160,11 @@ def test_the_page_takes_real_runs_only_and_no_path(page, made_up, tmp_path):
         page.collect(runs, results)
 
     made_up(runs / real.folder_name, real.arms(), pong)
-    for name in ("teach/bad-advice", "teach/bad-advice-final"):
-        arms = plan(read_experiment(page.TEACH[name]).model_copy(update={"seeds": [0]}))
-        made_up(runs / name, arms, lambda run: {"steps_to_goal": 250, "episodes_to_goal": 7})
-    assert page.collect(runs, results) == ["kbdrl-pong", "teach/bad-advice-final", "teach/bad-advice"]
+    assert page.collect(runs, results) == ["kbdrl-pong"]
 
     text = page.render(results)
     assert "Made by `kbrl reproduce kbdrl-pong` at" in text and "reproduced, on objects: " in text
     assert "Not run yet: `kbrl reproduce kbdrl-breakout`" in text
-    assert "| seeds | steps to goal | mean episodes to goal | learning | ending | verdict |" in text
-    assert "| seeds | final return | ending |\n" in text
     assert (results / "kbdrl-pong/plot.png").read_bytes().startswith(b"\x89PNG")
     for path in results.rglob("*.csv"):
-        assert str(tmp_path) not in path.read_text(
-            "utf-8"
-        ) and "experiments/teach/cart" not in path.read_text("utf-8")
+        assert str(tmp_path) not in path.read_text("utf-8")
