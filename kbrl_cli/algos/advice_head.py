@@ -18,16 +18,19 @@ class AdviceHead:
     """Between updates the last layer holds its own weights plus `scale` times the head's. So the network
     stays a stock one, which acts, is saved and is exported with all the advice that it has learnt.
 
-    The last layer has one or more rows for each action, in the order (copy, action), and perhaps others after.
+    The last layer's rows are (copy, action): QR-DQN has a copy for each quantile. A dueling value may follow.
     """
 
-    STATE = ("scale",)
+    STATE = ("scale", "unit")
 
-    def __init__(self, network: nn.Module, layers: Sequence[nn.Module], weights: Tensor, actions: int) -> None:
+    def __init__(
+        self, network: nn.Module, layers: Sequence[nn.Module], weights: Tensor, actions: int
+    ) -> None:
         """`layers` are those of `network` that lead to its preferences, and `weights` the head's."""
         last = last_layer(layers)
         self.layer = next(name for name, module in network.named_modules() if module is last)
         self.scale, self._actions, self._copies = 0.0, actions, last.out_features // actions
+        self.unit = 1.0  # the difference in the network's preferences that counts as one logit
         head = nn.Linear(last.in_features, actions, device="meta")
         matrix, bias = weights.split([actions * last.in_features, actions])
         head.weight, head.bias = nn.Parameter(matrix.view(actions, -1)), nn.Parameter(bias)

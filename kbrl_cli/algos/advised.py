@@ -4,22 +4,34 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from pydantic import ValidationError
 from torch import nn
 
 from kbrl_cli.algos.advice_head import AdviceHead, last_layer
+from kbrl_cli.algos.hyperparams import invalid_setting
 from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.optimiser import Optimiser, flatten
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.injection.guide import Guide
-from kbrl_cli.injection.lab import K
+from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.injection.task import Task
 
 
 class Advised(Algorithm):
-    STATE = (*Algorithm.STATE, "advice_head", "advice_unit")
-    advice_unit = 1.0
+    """Holds the methods' settings and, while a method weighs advice, the advice head."""
+
+    STATE = (*Algorithm.STATE, "advice_head")
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        given = {name: kwargs.pop(name) for name in MethodSettings.model_fields if name in kwargs}
+        try:
+            vars(self).update(MethodSettings(**given))  # as attributes, which SB3 saves and `load` can set
+        except ValidationError as error:
+            raise invalid_setting(error) from None
+        super().__init__(*args, **kwargs)
 
     def _setup_optimiser(self, network: nn.Module, layers: Sequence[nn.Module], actions: int) -> None:
+        """Train `network`, whose `layers` lead to the preferences. Room for a head follows its weights."""
         self._tower = network, layers, actions
         room = (last_layer(layers).in_features + 1) * actions
         self._all_weights = flatten(network, room)
@@ -28,37 +40,48 @@ class Advised(Algorithm):
         self.advice_head: AdviceHead | None = None
 
     def _start_with(self, guide: Guide, tasks: Sequence[Task]) -> None:
+        """What an earlier head has added to the network stays, as the network's own."""
         super()._start_with(guide, tasks)
-        self.advice_head = None
-        if guide.levels:
-            network, layers, actions = self._tower
-            weights = self._all_weights[len(self._own_weights) :].zero_()
-            self.advice_head = AdviceHead(network, layers, weights, actions)
+        settings = MethodSettings(**{name: getattr(self, name) for name in MethodSettings.model_fields})
+        guide.start(settings, self.epsilon_greedy)
+        network, layers, actions = self._tower
+        head_weights = self._all_weights[len(self._own_weights) :].zero_()
+        self.advice_head = AdviceHead(network, layers, head_weights, actions) if guide.levels else None
         self.optimiser.resize(self._all_weights if guide.levels else self._own_weights)
+        self.optimiser.rates[Rate.ADVICE_BONUS] = settings.advice_bonus
 
-    def _advised_scores(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The network's own preferences, and the bonus that each environment's level of advice adds."""
-        assert self.advice_head
-        own, advice = self.advice_head(obs)
-        self.guide.weigh(self.tasks, (own / self.advice_unit).tolist(), self.num_timesteps)
-        levels = np.array(self.guide.episode_levels(), np.float32)[:, None]
-        return own, self.advice_unit * levels * advice
+    @property
+    def _head_layer(self) -> str | None:
+        return self.advice_head.layer if self.advice_head else None
+
+    def _advised_scores(self, head: AdviceHead, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The network's own preferences, which judge the rules, and what each episode's level adds."""
+        guide, step = self.guide, self.num_timesteps
+        own, advice = head(obs)
+        trust, prior = guide.trust, guide.schedule.fade(step)
+        for task, scores in zip(self.tasks, (own / head.unit).tolist(), strict=True):
+            if trust and task.decision.advised_indices:
+                trust.observe(task.decision, scores, step, prior)
+        weights = [[head.unit * guide.teach_weight(step, index)] for index in range(self.n_envs)]
+        return own, advice * np.array(weights, np.float32)
 
     def _unfold(self) -> None:
+        """Take the advice head out of the network, as every update needs."""
         if self.advice_head:
             self.advice_head.set_scale(0.0)
 
     def _fold(self) -> None:
-        if self.advice_head:
-            self.advice_head.set_scale(self.advice_unit * self.guide.teach_weight(self.num_timesteps))
+        if head := self.advice_head:
+            head.set_scale(head.unit * self.guide.teach_weight(self.num_timesteps))
 
     def _set_teaching(self) -> bool:
-        rates = self.optimiser.rates
-        rates[Rate.ADVICE_BONUS] = K["bonus"]
+        """Tell the update how strongly to teach the advice now; say whether at all."""
         weight = self.guide.teach_weight(self.num_timesteps)
-        rates[Rate.TEACH] = weight * K["imit"]
-        rates[Rate.SHAPE] = K["shape"] * self.guide.fade(self.num_timesteps)
+        self.optimiser.rates[Rate.TEACH] = weight
         return weight > 0
+
+    def _shape_penalty(self) -> float:
+        return self.guide.settings.shape_penalty * self.guide.schedule.fade(self.num_timesteps)
 
     def _excluded_save_params(self) -> list[str]:
         return [*super()._excluded_save_params(), "advice_head", "_tower", "_all_weights", "_own_weights"]

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
+from pydantic import BeforeValidator, Field, ValidationError
 
 from kbrl_cli.errors import UserError, unknown
+from kbrl_cli.injection.method_settings import MethodSettings
 
 Count = Annotated[int, Field(ge=1)]
 Share = Annotated[float, Field(ge=0, le=1)]
@@ -26,11 +27,7 @@ def _steady_or_falling(value: Any) -> float | str:
 Scheduled = Annotated[float | str, BeforeValidator(_steady_or_falling)]
 
 
-class _Strict(BaseModel):
-    model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
-
-
-class _Common(_Strict):
+class _Common(MethodSettings):
     n_envs: Annotated[int, Field(ge=1, le=1024)] = 1
     gamma: Share = 0.99
     learning_rate: Scheduled
@@ -92,7 +89,7 @@ class _Sac(_OffPolicy):
 
 class _OnPolicy(_Common):
     activation_fn: Literal["relu", "norm_relu", "tanh"] = "tanh"
-    ent_coef: NonNegative = 0.0
+    ent_coef: NonNegative | Scheduled = 0.0
     vf_coef: NonNegative = 0.5
     max_grad_norm: Positive = 0.5
 
@@ -133,6 +130,7 @@ _ADDED = (
     "optimizer_class",
     "optimizer_eps",
     "cut_returns",
+    *MethodSettings.model_fields,
 )
 ALGOS = tuple(_MODELS)
 EPSILON_GREEDY = tuple(name for name, model in _MODELS.items() if issubclass(model, _EpsilonGreedy))

@@ -43,13 +43,14 @@ class EpsilonGreedy(Replaying):
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         self.exploration_rate = end if clock >= span else start + (end - start) * clock / span
         rate = self.exploration_rate if self.num_timesteps >= self.learning_starts else 1.0
-        scores = self._current_scores
-        if self.advice_head:
-            known = scores()
-            scores = lambda: known
-        self._preferences, self._exploring = epsilon_greedy(
-            rate, scores, self.n_envs, self.tasks[0].n_actions, self.generator
-        )
+        draw = self.n_envs, self.tasks[0].n_actions, self.generator
+        if levels := self.guide.levels:
+            scores = self._current_scores()
+            self._preferences, self._exploring = epsilon_greedy(rate, lambda: scores, *draw)
+            for index in filter(levels.is_trial, range(self.n_envs)):
+                self._preferences[index], self._exploring[index] = scores[index].tolist(), False
+        else:
+            self._preferences, self._exploring = epsilon_greedy(rate, self._current_scores, *draw)
         if True in self._exploring:
             self.explored += sum(self._exploring)
 
@@ -126,7 +127,7 @@ class DiscreteSAC(Replaying, sb3.DQN):
 
     def _prefer(self) -> None:
         self.optimiser.rates[Rate.ENTROPY] = self.target_entropy_share
-        if self.num_timesteps < self.learning_starts:
+        if self.num_timesteps < self.learning_starts and not self.advice_head:
             self._preferences = self.generator.random((self.n_envs, self.tasks[0].n_actions)).tolist()
         else:
             self._preferences = softmax_sample(self._current_scores(), self.generator)

@@ -1,6 +1,7 @@
 """The learners that update on fresh rollouts: A2C and PPO."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -8,25 +9,23 @@ import numpy as np
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
+from stable_baselines3.common.utils import FloatSchedule
 
 from kbrl_cli.algos.acting import forward_of
 from kbrl_cli.algos.advised import Advised
-from kbrl_cli.injection.lab import K
 from kbrl_cli.algos.networks import ActorCritic
-from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
+from kbrl_cli.algos.optimiser import NO_LIMIT
 from kbrl_cli.algos.rollout import Rollout
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
+from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.losses import loss_of
 from kbrl_cli.injection.steering import softmax_sample
 from kbrl_cli.injection.task import Task
 
-REHEARSALS = 0.25  # extra updates for each step played, while advice is at full strength
-KEPT = 0.1  # the share of its learning that a network keeps once it has outgrown weak advice
-
 
 class ActorCriticLearner(Advised, OnPolicyAlgorithm):
-    STATE = (*Advised.STATE, "rollout")
+    STATE = (*Advised.STATE, "rollout", "_added")
     clipped: ClassVar[bool]
     normalize_advantage: bool
 
@@ -42,9 +41,14 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         network = ActorCritic(policy)
         actor, critic = network.towers()
         self._setup_optimiser(network, actor, int(actions.n))
-        self._bonus = np.zeros((self.rollout.size, actions.n), np.float32)
+        self._added: np.ndarray | None = None
         self.scores = forward_of(network, actor, lambda obs: network(obs)[0])
         self.values = forward_of(network, critic, lambda obs: network(obs)[1])
+
+    def _start_with(self, guide: Guide, tasks: Sequence[Task]) -> None:
+        super()._start_with(guide, tasks)
+        # What the advice head added to the logits, on each step of the rollout.
+        self._added = np.zeros_like(self.rollout.masks[: self.rollout.size, 0]) if self.advice_head else None
 
     def _bind(self) -> None:
         guide, rollout = self.guide, self.rollout
@@ -54,9 +58,9 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
             self.normalize_advantage,
             guide.steering,
             loss_of(guide.method),
-            self.advice_head and self.advice_head.layer,
+            self._head_layer,
         )
-        tables = [rollout.obs, rollout.masks, rollout.steps, *[self._bonus] * bool(self.advice_head)]
+        tables = [rollout.obs, rollout.masks, rollout.steps, *([] if self._added is None else [self._added])]
         inputs = [torch.from_numpy(array) for array in (self.picks, *tables)]
         self.optimiser.bind(self.objective, inputs, len(tables), self.compile)
 
@@ -65,12 +69,13 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         super().start_episodes()
 
     def _prefer(self) -> None:
-        row = len(self.rollout)
-        obs = self.rollout.obs[row : row + self.n_envs]
-        if self.advice_head:
-            own, bonus = self._advised_scores(obs)
-            self._bonus[row : row + self.n_envs] = bonus
-        self._preferences = softmax_sample(own + bonus if self.advice_head else self.scores(obs), self.generator)
+        rows = slice(len(self.rollout), len(self.rollout) + self.n_envs)
+        if self.advice_head and self._added is not None:
+            own, self._added[rows] = self._advised_scores(self.advice_head, self.rollout.obs[rows])
+            logits = own + self._added[rows]
+        else:
+            logits = self.scores(self.rollout.obs[rows])
+        self._preferences = softmax_sample(logits, self.generator)
 
     def _begin(self, env_index: int, task: Task) -> None:
         self.rollout.set_state(env_index, task.obs, self.guide.masks(task))
@@ -86,9 +91,10 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         rollout = self.rollout
         if len(rollout) < rollout.size:
             return
-        rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor(), self._shaped(self._bonuses()))
+        rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor(), self._bonuses())
         teaching = self._set_teaching()
-        self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = self.ent_coef, self.vf_coef
+        entropy = FloatSchedule(self.ent_coef)(self._progress_remaining())
+        self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = entropy, self.vf_coef
         self.optimiser.rates[Rate.MAX_GRAD_NORM] = self.max_grad_norm
         self._unfold()
         self._update()
@@ -101,24 +107,22 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         rollout.clear()
 
     def _bonuses(self) -> np.ndarray | None:
-        """Each step's reward for the novelty of the state that it left."""
-        if not (self.visits and (weight := self._novelty_weight())):
-            return None
-        return weight * self.visits.bonuses(self.visits.visit(self.rollout.obs[: self.rollout.size]))
-
-    def _shaped(self, bonuses):
-        if not self.guide.method.shapes:
-            return bonuses
-        r = self.rollout
-        adv = r.masks[: r.size, 1]
-        left = adv.max(1) - adv[np.arange(r.size), [o[0] for o in r._outcomes]]
-        return (0 if bonuses is None else bonuses) - K["shape"] * self.guide.fade(self.num_timesteps) * left
+        """Each step's reward for the novelty of the state that it left, less any `shape` penalty."""
+        rollout, parts = self.rollout, []
+        if self.visits and (weight := self._novelty_weight()):
+            parts.append(weight * self.visits.bonuses(self.visits.visit(rollout.obs[: rollout.size])))
+        if self.guide.method.shapes:
+            advised = rollout.masks[: rollout.size, 1]
+            taken = advised[np.arange(rollout.size), [outcome[0] for outcome in rollout._outcomes]]
+            parts.append(self._shape_penalty() * (taken - advised.max(1)))
+        return np.sum(parts, axis=0) if parts else None
 
     def _rehearse(self) -> None:
-        """Teach the advice alone for a few more steps: a rollout gives too few to learn it quickly."""
-        optimiser, size = self.optimiser, self.rollout.size
+        """Teach the advice alone for a few more updates: a rollout gives too few to learn it quickly."""
+        optimiser, size, guide, step = self.optimiser, self.rollout.size, self.guide, self.num_timesteps
+        rate = guide.settings.advice_rehearsals * guide.teach_weight(step) * guide.schedule.fade(step)
         optimiser.rates[Rate.REINFORCE] = 0.0
-        for _ in range(int(K["rehearse"] * size / self.n_choices * self.guide.teach_weight(self.num_timesteps) * self.guide.fade(self.num_timesteps))):
+        for _ in range(int(rate * size / self.n_choices)):
             self.picks[:] = self.generator.integers(size, size=len(self.picks))
             optimiser.step(self._learning_rate())
         optimiser.rates[Rate.REINFORCE] = 1.0
@@ -128,7 +132,7 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         """Learn from the finished rollout."""
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "rollout", "picks", "values", "objective"]
+        return [*super()._excluded_save_params(), "rollout", "picks", "values", "objective", "_added"]
 
 
 class A2C(ActorCriticLearner, sb3.A2C):
@@ -174,8 +178,11 @@ class PPO(ActorCriticLearner, sb3.PPO):
 
     def _note_log_probabilities(self) -> None:
         rollout = self.rollout
-        arrays = self.scores(rollout.obs[: rollout.size]), rollout.masks[: rollout.size], rollout.steps
-        if self.advice_head:
-            arrays = (arrays[0] + self._bonus, *arrays[1:])
+        logits = self.scores(rollout.obs[: rollout.size])
+        arrays = (
+            logits if self._added is None else logits + self._added,
+            rollout.masks[: rollout.size],
+            rollout.steps,
+        )
         _, executed = self.objective.log_probabilities(*map(torch.from_numpy, arrays))
         rollout.steps[:, Column.LOG_PROBABILITY] = executed.numpy()

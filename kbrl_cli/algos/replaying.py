@@ -14,9 +14,9 @@ from stable_baselines3.common.type_aliases import TrainFreq, TrainFrequencyUnit
 from stable_baselines3.common.vec_env import VecNormalize
 
 from kbrl_cli.algos.acting import forward_of
+from kbrl_cli.algos.advice_head import AdviceHead
 from kbrl_cli.algos.advised import Advised
-from kbrl_cli.injection.lab import K
-from kbrl_cli.algos.optimiser import NO_LIMIT, Optimiser, flatten
+from kbrl_cli.algos.optimiser import NO_LIMIT, flatten
 from kbrl_cli.algos.replay import ChoiceReplay, Replay
 from kbrl_cli.algos.scaling import InputMoments
 from kbrl_cli.algos.updates.descent import Objective, Rate
@@ -28,7 +28,6 @@ from kbrl_cli.injection.task import Task
 
 FEWEST_TAUGHT = 32  # transitions that are enough for the auxiliary loss during warm-up
 RESCALE_EVERY = 50  # updates
-MARGIN = 0.1  # the difference in value that is taught as one logit, in largest rewards
 
 
 class Replaying(Advised, OffPolicyAlgorithm):
@@ -100,7 +99,7 @@ class Replaying(Advised, OffPolicyAlgorithm):
         self._copy_every: int = max(self.target_update_interval // self.n_envs, 1) * self.n_envs
         self._updates: int = self.gradient_steps if self.gradient_steps >= 0 else self._train_every
         network = self.policy.get_submodule(self.network_name)
-        self._setup_optimiser(network, self._layers(network), int(self.action_space.n))
+        self._setup_optimiser(network, self._layers(network), self.replay.masks.shape[-1])
         self.target_weights = flatten(self.policy.get_submodule(f"{self.network_name}_target"))
         self.picks = np.zeros(self.batch_size, np.int64)
         self._setup_scores(network)
@@ -121,7 +120,13 @@ class Replaying(Advised, OffPolicyAlgorithm):
         tables = [self.replay.bonuses, *self.replay.tables]
         network = self.policy.get_submodule(self.network_name)
         objective = self._objective(
-            network, guide.steering, loss_of(guide.method), self.advice_head and self.advice_head.layer, guide.method.shapes, normalised, bool(self.visits)
+            network,
+            guide.steering,
+            loss_of(guide.method),
+            self._head_layer,
+            guide.method.shapes,
+            normalised,
+            bool(self.visits),
         )
         self._statistics = np.ones((4, *self.replay.states.shape[1:]), np.float32)
         arrays = [*[self._statistics] * normalised, self.picks, *tables]
@@ -134,10 +139,7 @@ class Replaying(Advised, OffPolicyAlgorithm):
     def _store(
         self, env_index: int, task: Task, action: int, p: float, reward: float, final: bool, done: bool
     ) -> None:
-        off = self._exploring[env_index]
-        if K["cut"] == 2 and self.advice_head: off = action != self._greedy
-        if K["cut"] == 3 and self.advice_head: off = action != self._own_greedy
-        if self.cut_returns and off:
+        if self.cut_returns and self._exploring[env_index]:
             self.replay.cut(env_index)
         self.replay.add(env_index, action, reward, task.obs, self.guide.masks(task), final)
 
@@ -147,11 +149,7 @@ class Replaying(Advised, OffPolicyAlgorithm):
         if normaliser and normaliser.norm_obs:
             obs = np.reshape(normaliser.normalize_obs(np.array([task.raw for task in tasks])), obs.shape)  # type: ignore[arg-type]
         if self.advice_head:
-            own, bonus = self._advised_scores(obs)
-            self._greedy, self._own_greedy = (own + bonus).argmax(), own.argmax()
-            if K["scale"] == "gap" and self.epsilon_greedy:
-                a, b = sorted(own[0].tolist())[-2:]
-                self.advice_unit += (K["tol"] * (b - a) + 1e-9 - self.advice_unit) * max(0.005, 1 / (self.num_timesteps + 1))
+            own, bonus = self._advised_scores(self.advice_head, obs)
             return own + bonus
         return self.scores(obs)
 
@@ -215,15 +213,24 @@ class Replaying(Advised, OffPolicyAlgorithm):
         if self._vec_normalize_env:
             factor = self._take_statistics(self._vec_normalize_env, factor)
         rates[Rate.REWARD_SCALE], rates[Rate.NOVELTY] = factor, self.novelty and self._novelty_weight()
-        rates[Rate.TEACH_MARGIN] = K["margin"] * (self.largest_reward or 1) * factor
+        rates[Rate.TEACH_MARGIN] = self.guide.settings.value_margin * (self.largest_reward or 1) * factor
+        if self.guide.method.shapes:
+            rates[Rate.SHAPE] = self._shape_penalty()
         self._unfold()
         for _ in range(self._updates):
             self.replay.pick(self.generator, self.picks)
             optimiser.step(self._learning_rate())
-        if self.advice_head and self.epsilon_greedy and K["scale"] == "td":
-            error = K["tol"] * optimiser.statistics()["train/td_error"] + 1e-12
-            self.advice_unit += (error - self.advice_unit) * max(0.02, 1 / optimiser.steps)
+        if self.advice_head and self.epsilon_greedy:
+            self._note_error(self.advice_head)
         self._fold()
+
+    def _note_error(self, head: AdviceHead) -> None:
+        """Values that differ by less than the TD error say little, so that is what one logit is worth."""
+        rate = min(
+            1.0, (self.guide.settings.advice_recency + 1) * self._updates / max(1, self.optimiser.steps)
+        )
+        error = max(self.optimiser.statistics()["train/td_error"], np.finfo(np.float32).eps.item())
+        head.unit += rate * (error - head.unit)
 
     def _excluded_save_params(self) -> list[str]:
         return [

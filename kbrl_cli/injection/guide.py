@@ -3,12 +3,15 @@
 from collections.abc import Sequence
 from random import Random
 
+import numpy as np
+
+from kbrl_cli.injection.levels import FULL, Levels
+from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.injection.methods import BASELINE, Method
 from kbrl_cli.injection.schedule import Schedule
 from kbrl_cli.injection.steering import Situation
 from kbrl_cli.injection.tally import Tally
-from kbrl_cli.injection.trust import Levels, RuleTrust
-from kbrl_cli.injection.lab import K
+from kbrl_cli.injection.trust import RuleTrust
 from kbrl_cli.knowledge.rules import Rules
 
 
@@ -24,21 +27,30 @@ class Guide:
         schedule: Schedule | None = None,
         *,
         rules: Rules | None = None,
-        weaning=None,
         n_envs: int = 1,
         seed: int | None = None,
     ) -> None:
         """`rules` are those of any one of the `n_envs` environments."""
         self.method, self.steering = method, method.steering(shield_mode)
-        self.schedule = schedule or Schedule()
-        self.tally, self.random = Tally(rules), Random(seed)
-        self.advised_steps = 0
+        self.schedule, self.tally, self.random = schedule or Schedule(), Tally(rules), Random(seed)
+        self.advised_steps, self._n_envs = 0, n_envs
         self._has_advice = rules is not None and rules.has_advice
-        weighs = method.weighs and self._has_advice
-        self.levels = Levels(n_envs) if weighs else None
-        self.trust = RuleTrust(len(rules.statements)) if rules and weighs else None
         self._scheduled = method.advises == "on schedule" and self._has_advice
         self._explores = method.advises == "when exploring"
+        self.settings = MethodSettings()
+        self.levels: Levels | None = None
+        self.trust: RuleTrust | None = None
+
+    def start(self, settings: MethodSettings, epsilon_greedy: bool) -> None:
+        """Take up the settings of one of our own learners."""
+        self.settings = settings
+        if self.method.weighs and self._has_advice:
+            self.levels = Levels(
+                self._n_envs, settings.advice_trials, settings.advice_recency, epsilon_greedy
+            )
+            self.trust = RuleTrust(len(self.tally.totals), settings.advice_recency)
+            # The head learns the full bonus. At the weak level an advised action leads by one logit.
+            self._head_weights = 0.0, 1 / max(1.0, settings.advice_bonus), 1.0
 
     def is_like(self, other: "Guide") -> bool:
         settings = "method", "steering", "schedule", "_has_advice"
@@ -50,42 +62,31 @@ class Guide:
 
     def end_episode(self, env_index: int, total_reward: float, length: int) -> None:
         if self.levels:
-            self.levels.end(env_index, total_reward, length, self.fade(self.levels._steps))
-
-    def fade(self, step: int) -> float:
-        return self.schedule.decay ** (step / self.schedule.decay_steps)
-
-    def episode_levels(self) -> list[float]:
-        return [self.levels.levels[each] for each in self.levels.playing]
-
-    def weigh(self, situations, scores, step) -> None:
-        prior = self.fade(step)
-        for situation, own in zip(situations, scores):
-            if situation.decision.advised_indices:
-                self.trust.observe(situation.decision, own, step, prior)
-
-    def masks(self, situation: Situation):
-        if self.trust and K["rule"] and situation.decision.advised_indices:
-            return self.trust.masks(situation.decision)
-        return self.steering.masks(situation)
+            self.levels.end(env_index, total_reward, length, self.schedule.fade(self.levels.steps))
 
     def probability(self, step: int, env_index: int | None = None) -> float:
-        """The chance that advice applies: P(t), times the level at which this environment now takes it."""
+        """The chance that advice applies: P(t), less in an environment that now plays at a lower level."""
         if not self._scheduled:
             return 0.0
         if self.method.clones:
             return self.schedule.p0 * self.teach_weight(step)
         if self.levels and env_index is not None:
-            return self.schedule.at(step) * (0, K["pmid"], 1)[self.levels.playing[env_index]]
+            return self.schedule.at(step) * self.levels.level(env_index) / FULL
         return self.schedule.at(step)
 
-    def teach_weight(self, step: int) -> float:
-        """The weight of the advice in the method's auxiliary loss, from 0 to 1."""
+    def teach_weight(self, step: int, env_index: int | None = None) -> float:
+        """The weight of the advice in the network, or in one environment's episode, from 0 to 1."""
+        if self.levels:
+            return self._head_weights[self.levels.best if env_index is None else self.levels.level(env_index)]
         if not (self.method.loss and self._has_advice):
             return 0.0
-        if self.method.clones:
-            return float(step < K.get("clone_steps", 2000))
-        return self.levels.levels[self.levels.best] if self.levels else self.fade(step)
+        return float(step < self.settings.clone_steps) if self.method.clones else self.schedule.fade(step)
+
+    def masks(self, situation: Situation) -> np.ndarray:
+        """What a learner stores with this state: see `Steering.masks`, and `RuleTrust.masks`."""
+        if self.trust and self.settings.rule_trust and situation.decision.advised_indices:
+            return self.trust.masks(situation.decision)
+        return self.steering.masks(situation)
 
     def choose(self, situation: Situation, preferences: Sequence[float], p: float, exploring: bool) -> int:
         """The action to execute. `exploring` says that the preferences are ε-greedy's random ones."""

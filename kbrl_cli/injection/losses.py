@@ -21,7 +21,7 @@ class Prediction(NamedTuple):
     """(batch, actions). Q-values come in units of a margin that follows the rewards' scale."""
     allowed: Tensor
     advised: Tensor
-    """Both (batch, actions), of 0 and 1."""
+    """Both (batch, actions), of 0 and 1. If the method weighs advice, `advised` has a rule's trust for 1."""
     weight: Tensor
     """The guide's `teach_weight`, from 0 to 1."""
     mean: Callable[[Tensor], Tensor] = torch.mean

@@ -7,7 +7,6 @@ from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.injection.schedule import DEFAULT_DECAY
 from kbrl_cli.injection.steering import Steering
 
-from kbrl_cli.injection.lab import K
 SHIELD_MODES = ("mask", "replace")
 
 
@@ -23,16 +22,18 @@ class Method:
     loss: str | None = None
     """The function in `losses.py` that is added to the learner's own loss."""
     weighs: bool = False
-    """Advice is learnt by a head of its own, and trusted as far as it pays: see `trust.py`."""
+    """Advice is learnt by a head of its own, and taken as far as it pays: see `levels.py` and `trust.py`."""
     clones: bool = False
+    """Advice and the loss apply in full for `clone_steps`, and then not at all."""
     shapes: bool = False
+    """Leaving the advice costs `shape_penalty`, which fades."""
     decay: float = DEFAULT_DECAY
     """The default of the schedule's."""
 
     def steering(self, shield_mode: str = "mask") -> Steering:
         if shield_mode not in SHIELD_MODES:
             raise unknown("shield mode", str(shield_mode), SHIELD_MODES)
-        return Steering(self.shields, shield_mode == "mask" or not self.shields, self.masks_advice or bool(self.weighs and K["mask"]))
+        return Steering(self.shields, shield_mode == "mask" or not self.shields, self.masks_advice)
 
     def check_learner(self, learner: str, shield_mode: str, *, epsilon_greedy: bool, on_policy: bool) -> None:
         """Refuse a learner that could not learn correctly with this method."""
@@ -51,12 +52,12 @@ class Method:
 _RECORDS = (
     Method(
         "teach",
-        "advice steers and trains the network, until it stops paying (the default)",
+        "the network learns the advice, and takes it where and while it pays (the default)",
         loss="teach",
         weighs=True,
     ),
     Method("clone", "the network imitates the advice, and then learns without it", loss="clone", clones=True),
-    Method("shape", "leaving the advice costs a reward, which fades", advises="never", shapes=True),
+    Method("shape", "leaving the advice costs a penalty, which fades", advises="never", shapes=True),
     Method("override", "an action outside the advice is replaced, as in KB-DRL"),
     Method("mask", "the policy chooses among the advised actions", masks_advice=True),
     Method("explore", "advice replaces ε-greedy's random draw (DQN family only)", advises="when exploring"),

@@ -27,4 +27,7 @@ class Schedule:
             raise UserError(f"decay_steps must be at least 1, not {self.decay_steps}")
 
     def at(self, step: int) -> float:
-        return self.p0 * self.decay ** (step / self.decay_steps)
+        return self.p0 * self.fade(step)
+
+    def fade(self, step: int) -> float:
+        return self.decay ** (step / self.decay_steps)

@@ -1,102 +1,69 @@
-"""How far advice is trusted: as a whole, by the returns of episodes, and rule by rule, by the learner's values."""
+"""How far each rule is trusted, as judged by the preferences that the learner has from rewards alone."""
 
 from collections.abc import Sequence
-from functools import lru_cache
-from math import sqrt
 
 import numpy as np
-from scipy.special import ndtr
 
-from kbrl_cli.injection.lab import K
 from kbrl_cli.knowledge.decision import Decision
 
-
-class Levels:
-    """A bandit over the levels at which whole episodes take the advice."""
-
-    STATE = ("best", "playing", "_sums", "_credit", "_shares", "_episodes", "_steps")
-
-    def __init__(self, n_envs: int) -> None:
-        self.levels = (0.0, K["mid"], 1.0)
-        self.best = 2
-        self.playing: list[int | None] = [None] * n_envs
-        self._sums = [[0.0] * 4 for _ in range(3)]
-        self._credit, self._episodes, self._steps = [0.0] * 3, [0] * 3, 0
-        self._shares = [K["q"], K["q"], 1 - 2 * K["q"]]
-
-    def begin(self, env_index: int) -> None:
-        self.playing[env_index] = None
-        length = max(1, self._steps) / max(1, sum(self._episodes))
-        def owed(level):
-            return self._credit[level] + length * (self._shares[level] * len(self.playing) - self.playing.count(level))
-        self.playing[env_index] = max(range(3), key=owed) if K["fixed"] is None else K["fixed"]
-
-    def end(self, env_index: int, total_reward: float, length: int, prior: float) -> None:
-        level = self.playing[env_index]
-        self._steps += length
-        self._episodes[level] += 1
-        for each, share in enumerate(self._shares):
-            self._credit[each] += length * (share - (each == level))
-        weight = float(self._steps) ** K["power"]
-        sums = self._sums[level]
-        for i, v in enumerate((weight, weight * weight, weight * total_reward, weight * total_reward**2)):
-            sums[i] += v
-        if K["fixed"] is not None:
-            self.best = K["fixed"]
-            return
-        if not (self._episodes[0] and self._episodes[self.best]):
-            return
-        tried = [l for l in range(3) if self._episodes[l]]
-        mean = {l: self._sums[l][2] / self._sums[l][0] for l in tried}
-        count = {l: self._sums[l][0] ** 2 / self._sums[l][1] for l in tried}
-        squares = sum(count[l] * max(0, self._sums[l][3] / self._sums[l][0] - mean[l] ** 2) for l in tried)
-        variance = squares / max(1, sum(count.values()) - len(tried))
-        tiny = 1e-6 * max(map(abs, mean.values())) + 1e-30
-        def lead(l, m):
-            return (mean[l] - mean[m] - tiny) / max(tiny, sqrt(variance * (1 / count[l] + 1 / count[m])))
-        best = 0
-        for l in tried[1:]:
-            if abs(mean[l] - mean[best]) > tiny and lead(l, best) > K["z"] * (1 - 2 * prior):
-                best = l
-        self.best = best
-        q = K["q"]
-        shares = [q] * 3
-        for l in range(best + 1, 3):
-            hope = 2 * ndtr(lead(l, best)) if l in tried else 1
-            shares[l] = q * min(1, max(hope, 1 / sqrt(self._episodes[l] or 1))) / (2 - best)
-        shares[best] += 1 - sum(shares)
-        self._shares = shares
+# A rule's position, the indices that it advises, and the other allowed ones.
+Contest = tuple[int, list[int], list[int]]
+_MOST_KEPT = 1000
+# Keeps an advised action above 0 in a mask, which is how losses tell that it is advised.
+_LEAST = 1e-6
 
 
 class RuleTrust:
-    STATE = ("_gains", "_losses", "trust")
+    """Where a rule advises, its best action leads or trails the best of the n others. Its trust is
 
-    def __init__(self, n_rules: int) -> None:
+        min(1, Σ (n·lead⁺ + prior) / Σ lead⁻),
+
+    with later steps counting for more. So it is near 1 unless the rule does worse than a guess.
+    """
+
+    STATE = ("_gains", "_losses")
+
+    def __init__(self, n_rules: int, recency: float) -> None:
         self._gains, self._losses = [0.0] * n_rules, [0.0] * n_rules
-        self.trust = [1.0] * n_rules
+        self._recency = recency
+        self._contests: dict[Decision, list[Contest]] = {}
+
+    def of(self, rule: int) -> float:
+        gain, loss = self._gains[rule], self._losses[rule]
+        return 1.0 if gain >= loss else gain / loss
+
+    def judged(self) -> list[float | None]:
+        """Each rule's trust, or None where it has never advised one action against another."""
+        sums = zip(self._gains, self._losses, strict=True)
+        return [self.of(rule) if gain or loss else None for rule, (gain, loss) in enumerate(sums)]
 
     def observe(self, decision: Decision, scores: Sequence[float], step: int, prior: float) -> None:
-        weight = float(step + 1) ** K["power"]
-        for rule, advised, others in _contests(decision):
-            if not others:
-                continue
-            lead = max(map(scores.__getitem__, advised)) - max(map(scores.__getitem__, others))
-            self._gains[rule] += weight * (max(lead, 0) + prior * K["prior"] + 1e-9)
-            self._losses[rule] += weight * max(-lead, 0)
-            self.trust[rule] = self._gains[rule] / (self._gains[rule] + self._losses[rule])
+        """`scores` are the learner's own preferences, in logits."""
+        weight, score = (step + 1) ** self._recency, scores.__getitem__
+        for rule, advised, others in self._contests_of(decision):
+            if others:
+                lead = max(map(score, advised)) - max(map(score, others))
+                self._gains[rule] += weight * (prior + (lead > 0) * lead * len(others))
+                self._losses[rule] -= weight * (lead < 0) * lead
 
     def masks(self, decision: Decision) -> np.ndarray:
-        masks = decision.masks.copy()
-        for rule, advised, _ in sorted(_contests(decision), key=lambda c: self.trust[c[0]]):
-            for a in advised:
-                masks[1, a] = max(1e-3, self.trust[rule])
+        """The decision's, in which each advised action has the trust of its most trusted rule."""
+        contests, masks = self._contests_of(decision), decision.masks
+        trusts = [self.of(rule) for rule, _, _ in contests]
+        if min(trusts, default=1) < 1:
+            masks = masks.copy()
+            for trust, (_, advised, _) in sorted(zip(trusts, contests, strict=True)):
+                for index in advised:
+                    masks[1, index] = max(trust, _LEAST)
         return masks
 
-
-@lru_cache(4096)
-def _contests(decision: Decision):
-    found = []
-    for position, ids in decision.fired:
-        if advised := [id_ - decision.ids.start for id_ in ids & decision.advised]:
-            found.append((position, advised, [i for i in decision.allowed_indices if i not in advised]))
-    return found
+    def _contests_of(self, decision: Decision) -> list[Contest]:
+        if (contests := self._contests.get(decision)) is None:
+            if len(self._contests) == _MOST_KEPT:
+                self._contests.clear()
+            contests = self._contests[decision] = []
+            for rule, ids in decision.fired:
+                if advised := {id_ - decision.ids.start for id_ in ids & decision.advised}:
+                    others = [index for index in decision.allowed_indices if index not in advised]
+                    contests.append((rule, sorted(advised), others))
+        return contests

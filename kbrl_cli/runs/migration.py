@@ -9,6 +9,8 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from kbrl_cli.algos.hyperparams import ALGOS, combine
 from kbrl_cli.envs.catalog import is_atari
 from kbrl_cli.errors import unknown
@@ -56,6 +58,22 @@ def stored_evaluation(row: list[Any], width: int) -> list[Any]:
     return row if len(row) == width else _evaluation_from_1(row)
 
 
+def stored_firing(row: list[Any]) -> list[Any]:
+    """A row of rules.csv, less the rule's line, kind and text. Format 1 had no trust."""
+    return [*row, None][:7]
+
+
+def make_room_for_head(saved: dict[str, Any], size: int) -> None:
+    """Lengthen a checkpoint's weights to `size`, if it is from before `teach` had an advice head."""
+    if saved["release"] == 1:
+        run, optimiser = saved["run"], saved["run"]["learner"]["optimiser"]
+        for owner, name in (
+            (run, "best_weights"),
+            *((optimiser, name) for name in ("weights", "first", "second")),
+        ):
+            owner[name] = np.pad(owner[name], (0, size - len(owner[name])))
+
+
 def _evaluation_from_1(row: list[Any]) -> list[Any]:
     """It had no `truncated` and `forbidden_choices` before the counts."""
     return [*row[:7], None, None, *row[7:]]
@@ -100,5 +118,6 @@ def _checkpoint_from_1(content: dict[str, Any]) -> dict[str, Any]:
     run["exact"] = run["exact"] and reached is None  # no fresh episodes had confirmed it
     run["updates_from"] = 0
     rows = [_evaluation_from_1(row) for row in run["records"]["evaluations"] if row[2] == "agent"]
-    run["records"] = run["records"] | {"evaluations": rows, "abandoned": []}
+    firings = [stored_firing(row) for row in run["records"]["firings"]]
+    run["records"] = run["records"] | {"evaluations": rows, "firings": firings, "abandoned": []}
     return content | {"run": run, "release": 1, "steps": None, "mid_step": False, "open_totals": []}

@@ -4,6 +4,7 @@ import csv
 import json
 import time
 from collections.abc import Iterable, Mapping
+from itertools import zip_longest
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.task import EpisodeResult
 from kbrl_cli.reading import reading
 from kbrl_cli.runs.evaluation import Scores
-from kbrl_cli.runs.migration import stored_evaluation
+from kbrl_cli.runs.migration import stored_evaluation, stored_firing
 
 if TYPE_CHECKING:
     from kbrl_cli.knowledge.rules import Rules
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 _MONITOR = ("r", "l", "t", "step", "violations", "dead_ends")
 _EVAL = ("step", "episode", "mode", "episodes", "mean_return", "std_return", "violations")
 _EVAL_ADDED = ("truncated", "forbidden_choices")
-_RULES = ("step", "rule", "line", "kind", "text", "steps", "fired", "overrode", "agreed")
+_RULES = ("step", "rule", "line", "kind", "text", "steps", "fired", "overrode", "agreed", "trust")
 _PROGRESS = ("step", "advice_rate", "advice_probability", "teach_weight", "seconds")
 
 
@@ -74,8 +75,9 @@ class Records:
         rates = [guide.advised_steps / length / choices, guide.probability(step), guide.teach_weight(step)]
         self.intervals.append([step, *(round(rate, 6) for rate in rates), round(seconds, 6)])
         guide.advised_steps = 0
-        for position, tally in enumerate(guide.tally.take()):
-            self.firings.append([step, position, length * choices, *tally])
+        trusts = guide.trust.judged() if guide.trust else []
+        for position, (tally, trust) in enumerate(zip_longest(guide.tally.take(), trusts)):
+            self.firings.append([step, position, length * choices, *tally, trust and round(trust, 6)])
 
     def advice_rate(self) -> float | None:
         """That of the latest interval."""
@@ -104,7 +106,7 @@ class Records:
         rows = [stored_evaluation(row, width) for row in _read_rows(folder / "eval.csv")]
         self.evaluations = [row for row in rows if row[2] in ("agent", "confirm")]
         self.intervals = _read_rows(folder / "progress.csv")
-        self.firings = [[*row[:2], *row[5:]] for row in _read_rows(folder / "rules.csv")]
+        self.firings = [stored_firing([*row[:2], *row[5:]]) for row in _read_rows(folder / "rules.csv")]
 
     def _eval_header(self) -> list[str]:
         """A count may bear the name of a column that was added after its rule file was written."""

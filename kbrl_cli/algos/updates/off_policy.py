@@ -1,7 +1,7 @@
 """The losses of the learners that replay: DQN, QR-DQN and discrete SAC."""
 
 from dataclasses import dataclass
-from typing import ClassVar, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -46,7 +46,8 @@ class ReplayLoss:
     """The inputs are the target network's weights, a `VecNormalize`'s statistics if `normalised`, the picks,
     each state's novelty, and the replay's tables.
 
-    The statistics' rows are the mean, the factor, and the limits of inputs and of returns.
+    The statistics' rows are the mean, the factor, and the limits of inputs and of returns. `head` names the
+    layer that has an advice head, and `shapes` says that leaving the advice has a penalty.
     """
 
     network: nn.Module
@@ -92,7 +93,14 @@ class ReplayLoss:
         slope = loss.detach() / (error + 1e-8)
         allowed, advised = batch.masks.unbind(1)
         prediction = Prediction(
-            values / margin, allowed, advised, rates[Rate.TEACH], torch.mean, True, head, rates[Rate.ADVICE_BONUS]
+            values / margin,
+            allowed,
+            advised,
+            rates[Rate.TEACH],
+            torch.mean,
+            True,
+            head,
+            rates[Rate.ADVICE_BONUS],
         )
         scale = (slope + margin.clamp(max=1)) * margin
         total = rates[Rate.REINFORCE] * loss + scale * self.auxiliary(prediction)
@@ -150,7 +158,9 @@ class SoftLoss(ReplayLoss):
     """Discrete SAC (Christodoulou 2019): critics, actor and temperature in one sum, as no term
     has a gradient for another's weights. The network gives (logits, Q₁, Q₂, log α)."""
 
-    statistics: ClassVar = ("train/critic_loss", "train/actor_loss", "train/ent_coef")
+    @property
+    def statistics(self) -> tuple[str, ...]:
+        return "train/critic_loss", "train/actor_loss", "train/ent_coef"
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         target_weights, batch = inputs[0], self._batch(rates, inputs)
@@ -177,7 +187,14 @@ class SoftLoss(ReplayLoss):
 
         pull = errors.detach().abs().mean() + alpha.sum() + rates[Rate.TEACH_MARGIN]
         auxiliary = self.auxiliary(
-            Prediction(logits, batch.masks[:, 0], batch.masks[:, 1], rates[Rate.TEACH], head=head, bonus=rates[Rate.ADVICE_BONUS])
+            Prediction(
+                logits,
+                batch.masks[:, 0],
+                batch.masks[:, 1],
+                rates[Rate.TEACH],
+                head=head,
+                bonus=rates[Rate.ADVICE_BONUS],
+            )
         )
         return rates[Rate.REINFORCE] * loss + pull * auxiliary, statistics
 

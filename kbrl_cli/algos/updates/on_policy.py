@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kbrl_cli.algos.updates.descent import Rate, call_with_head, chosen
-from kbrl_cli.injection.behaviour import behaviour, restricted
+from kbrl_cli.injection.behaviour import behaviour
 from kbrl_cli.injection.losses import AuxiliaryLoss, Prediction
 from kbrl_cli.injection.steering import Steering
 
@@ -27,7 +27,8 @@ class Column(IntEnum):
 class PolicyLoss:
     """A2C (Mnih et al. 2016) or, if `clipped`, PPO (Schulman et al. 2017), as SB3 has them.
 
-    The network gives (logits, values). A pick below 0 pads a short batch, and counts for nothing.
+    The network gives (logits, values). A pick below 0 pads a short batch, and counts for nothing. The tables
+    are the rollout's and, if the layer `head` has an advice head, what that added to the logits.
     """
 
     network: nn.Module
@@ -51,7 +52,7 @@ class PolicyLoss:
 
     def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
         picks, *tables = inputs
-        obs, masks, steps, *bonus = (table[picks].to(weights.device) for table in tables)
+        obs, masks, steps, *added = (table[picks].to(weights.device) for table in tables)
         real = (picks >= 0).to(weights)
         count = real.sum()
 
@@ -59,10 +60,14 @@ class PolicyLoss:
             return (values * real).sum() / count
 
         actions = masks.shape[-1]
-        (logits, values), head = call_with_head(self.network, weights, obs, self.head, actions, rates[Rate.TEACH])
+        (logits, values), head = call_with_head(
+            self.network, weights, obs, self.head, actions, rates[Rate.TEACH]
+        )
         log_policy, log_probability = self.log_probabilities(logits, masks, steps)
-        if bonus:
-            _, log_probability = self.log_probabilities(logits + bonus[0], masks, steps)
+        if (
+            added
+        ):  # the entropy is that of the network's own policy, so that it does not work against the advice
+            _, log_probability = self.log_probabilities(logits + added[0], masks, steps)
         advantages, old_values = steps[:, Column.ADVANTAGE], steps[:, Column.VALUE]
         returns = advantages + old_values
         if self.normalize_advantage:
@@ -87,5 +92,7 @@ class PolicyLoss:
         if self.auxiliary is None:
             return loss, statistics
 
-        prediction = Prediction(logits, masks[:, 0], masks[:, 1], rates[Rate.TEACH], mean, False, head, rates[Rate.ADVICE_BONUS])
+        prediction = Prediction(
+            logits, masks[:, 0], masks[:, 1], rates[Rate.TEACH], mean, False, head, rates[Rate.ADVICE_BONUS]
+        )
         return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * self.auxiliary(prediction), statistics
