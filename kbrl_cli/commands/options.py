@@ -107,6 +107,7 @@ TRAINING_OPTIONS: dict[str, Any] = {
         "--hyperparams", "-params", metavar="KEY:VALUE", help="Learner settings: SB3's names, and n_envs."
     ),
     "eval_freq": Annotated[int | None, whole(help="Steps between evaluations.")],
+    "eval_growth": _number("SHARE", "Let that interval grow to this share of the training so far."),
     "eval_unit": _text("UNIT", "What --eval-freq counts: steps (the default) or episodes."),
     "eval_episodes": Annotated[int | None, whole(help="Episodes in each evaluation.")],
     "final_episodes": Annotated[int | None, whole(help="Episodes in the last evaluation.")],

@@ -17,7 +17,8 @@ UNIDENTIFYING = {"tensorboard_log", "preset", "origin", "changes_observation"}
 def identity(settings: RunSettings) -> dict[str, Any]:
     """The settings that decide a run's results. Of a rule file these are its name and text, not its place."""
     # Settings that came after the first release count only where they are used, so names stay as they were.
-    unused = {name for name in ("constants", "legal_moves", "code", "levels") if not getattr(settings, name)}
+    added = "constants", "legal_moves", "code", "levels", "eval_growth"
+    unused = {name for name in added if not getattr(settings, name)}
     if settings.final_max_steps == settings.eval_max_steps:
         unused.add("final_max_steps")
     values = settings.model_dump(mode="json", exclude=UNIDENTIFYING | unused)

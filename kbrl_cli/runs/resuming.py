@@ -67,7 +67,8 @@ def _from_state(state: RunState, path: Path) -> list[str]:
 
     log.info("Resuming at step %s.", f"{step:,}")
     doubts = _lengthen(settings, length) if length != settings.steps else []
-    if length <= step < settings.steps and (settings.eval_unit != "steps" or step % settings.eval_freq):
+    on_schedule = settings.eval_unit == "steps" and settings.evaluation_after(step - 1) == step
+    if length <= step < settings.steps and not on_schedule:
         doubts.append(f"its curve has a point at step {step:,}, where it had ended")
     if had_dropped:
         doubts.append("the shorter run's replay had dropped its oldest steps")
@@ -118,7 +119,7 @@ def _from_results(state: RunState, folder: Path) -> list[str]:
             f"cannot go on from {folder}: its summary or CSV files are damaged ({error!r})"
         ) from None
     clock = step if settings.eval_unit == "steps" else episodes
-    state.next_evaluation = (clock // settings.eval_freq + 1) * settings.eval_freq
+    state.next_evaluation = settings.evaluation_after(clock)
     counters = {"num_timesteps": step, "explored": step, "_episode_num": episodes}
     # The inputs' scale lies among the weights, and a trained network must not be reset as a new one is.
     settled = {"input_range": {"settled": True}, "_loosened": True, "_started": episodes + learner.n_envs}

@@ -138,7 +138,8 @@ class Training:
                 state.goal.note_attempt(fresh.episodes)
             if confirmed:
                 state.goal.reached = [step, len(records.episodes)]
-            state.next_evaluation += settings.eval_freq * self._evaluation_is_due()
+            if self._evaluation_is_due():
+                state.next_evaluation = settings.evaluation_after(state.next_evaluation)
             log_evaluation(state, scores)
 
     def _progress(self) -> Progress:
