@@ -8,6 +8,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
+from kbrl_cli.knowledge.checking.act import ActionPart
 from kbrl_cli.knowledge.checking.expressions import Expressions
 from kbrl_cli.knowledge.diagnostics import Mistakes, did_you_mean, mistake
 from kbrl_cli.knowledge.parsing import syntax
@@ -42,6 +43,8 @@ class CloudRule:
     """The code of each premise's input."""
     premises: tuple[Cloud, ...]
     consequent: Cloud
+    component: int = 0
+    """The one that it advises on."""
 
 
 class CloudRules:
@@ -50,7 +53,10 @@ class CloudRules:
     def __init__(self, rules: Sequence[CloudRule], actions: range, off: Collection[CloudRule] = ()) -> None:
         self.inputs = [code for rule in rules for code in rule.inputs]
         self.rules = [rule for rule in rules if rule not in off]
-        self._low, self._high = actions[0], actions[-1]
+        self._low, self._high = actions.start, actions.stop - 1
+        self._of_component: dict[int, list[int]] = {}
+        for at, rule in enumerate(self.rules):
+            self._of_component.setdefault(rule.component, []).append(at)
         uses = [cloud for rule in rules for cloud in rule.premises] + [rule.consequent for rule in self.rules]
         self._en, self._he = np.array([cloud.en for cloud in uses]), np.array([cloud.he for cloud in uses])
         starts = accumulate((len(rule.premises) for rule in rules), initial=0)
@@ -80,13 +86,22 @@ class CloudRules:
 
     def infer(self, inputs: Sequence[float], widths: list[float]) -> tuple[int, int, int]:
         """The action id, and the two most certain rules (the same one twice, if it is alone)."""
+        merged, i, j = self._merge(self._of_component[0], self.distances(inputs, widths), inputs, widths)
+        return math.floor(max(self._low, min(self._high, merged)) + 0.5), i, j
+
+    def controls(self, inputs: Sequence[float], widths: list[float]) -> list[tuple[int, float, int, int]]:
+        """For each component that has rules: itself, its value unrounded, and its two most certain rules."""
         d = self.distances(inputs, widths)
-        order = sorted(range(len(d)), key=d.__getitem__)
-        i, j = order[0], order[len(d) > 1]
+        return [(at, *self._merge(rules, d, inputs, widths)) for at, rules in self._of_component.items()]
+
+    def _merge(
+        self, rules: list[int], d: list[float], inputs: Sequence[float], widths: list[float]
+    ) -> tuple[float, int, int]:
+        order = sorted(rules, key=d.__getitem__)
+        i, j = order[0], order[len(order) > 1]
         a_i, a_j = self._drop(i, d[i], inputs, widths), self._drop(j, d[j], inputs, widths)
         total = d[i] + d[j]
-        merged = (a_i * d[j] + a_j * d[i]) / total if total else (a_i + a_j) / 2
-        return math.floor(max(self._low, min(self._high, merged)) + 0.5), i, j
+        return (a_i * d[j] + a_j * d[i]) / total if total else (a_i + a_j) / 2, i, j
 
     def _drop(self, rule: int, d: float, inputs: Sequence[float], widths: list[float]) -> float:
         at, first = self.premises[rule][0]
@@ -148,9 +163,33 @@ def _rule(expressions: Expressions, when: syntax.When, clouds: dict[str, Cloud])
         value = expressions.number(premise.input, {})
         inputs.append(expressions.code.slot(f"finite({value.code})", premise.input.span))
     consequent, world = clouds[when.cloud.name], expressions.world
-    if not world.actions[0] - 0.5 <= consequent.ex <= world.actions[-1] + 0.5:
+    at = _component(expressions, when)
+    if world.components:
+        component = world.components.components[at]
+        if (
+            not component.low - (slack := 0.5 * (not component.is_float))
+            <= consequent.ex
+            <= component.high + slack
+        ):
+            remedy = f"{component.name} is from {component.low:g} to {component.high:g}"
+            raise mistake(f"{consequent.ex:g} is out of range", when.cloud.span, "this cloud's Ex", remedy)
+    elif not world.actions[0] - 0.5 <= consequent.ex <= world.actions[-1] + 0.5:
         remedy = f"{world.name} has the actions {world.actions[0]} to {world.actions[-1]}"
         raise mistake(
             f"action id {consequent.ex:g} is out of range", when.cloud.span, "this cloud's Ex", remedy
         )
-    return CloudRule(when, tuple(inputs), tuple(clouds[p.cloud.name] for p in when.premises), consequent)
+    return CloudRule(when, tuple(inputs), tuple(clouds[p.cloud.name] for p in when.premises), consequent, at)
+
+
+def _component(expressions: Expressions, when: syntax.When) -> int:
+    space = expressions.world.components
+    if when.target is None:
+        if space and len(space) > 1:
+            remedy = f"name one, as in `then {space.components[0].name} is {when.cloud.name}`"
+            raise mistake(f"the action has {len(space)} components", when.span, help=remedy)
+        return 0
+    if isinstance(part := expressions.lower(when.target, {}), ActionPart) and not part.keys:
+        part.read(expressions.code, when.target.span)  # which refuses more than one
+        return part.parts[0][1]
+    remedy = "write `then action is ...`, or name a component with fixed indices, as in `then act[0] is ...`"
+    raise mistake("a cloud rule advises on the action", when.target.span, help=remedy)

@@ -83,7 +83,7 @@ class Adviser:
 
 
 class Advice:
-    """All the advice of one state. Where a shield leaves no room for all of it, earlier components go first."""
+    """All the advice of one state. Where not all of it can be followed, earlier components go first."""
 
     def __init__(self, adviser: Adviser, formulas: Sequence[Formula]) -> None:
         """`formulas` are aimed."""

@@ -26,7 +26,7 @@ _FOLDS: dict[str, tuple[Callable[[Any, Any], Any], Any]] = {
     "and": (min, True),
     "or": (max, False),
 }
-_RISING = {"sqrt", "exp", "floor", "round", "sign", "clip"}
+_RISING = {"sqrt", "exp", "floor", "round", "sign", "clip", "ceil", "log", "divisor"}
 _KEEP_INTEGERS = {"neg", "abs", "*", "if", "pick"}
 
 
@@ -65,7 +65,7 @@ def _known(unknown: Partial, function: Callable[..., Any], *arguments: Any) -> P
     """A fault leaves the value unknown: it matters only if nothing guards it, which the search finds out."""
     try:
         value = function(*arguments)
-    except Exception:  # noqa: BLE001
+    except Exception:
         return unknown
     return (value, value, None) if value == value else unknown
 
@@ -198,7 +198,7 @@ class _Operation:
                 return low, high, None
             if low < high:
                 return low, high, parts
-        except Exception:  # noqa: BLE001
+        except Exception:
             pass
         return self._unknown[0], self._unknown[1], parts
 

@@ -7,6 +7,7 @@ from functools import cached_property, lru_cache, reduce
 from typing import Any
 
 from kbrl_cli.knowledge.components.space import Number
+from kbrl_cli.knowledge.diagnostics import Span
 
 Parameters = tuple[Any, ...]
 """All that the conditions of a rule file read from one state."""
@@ -34,6 +35,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "min": lambda *terms: min(terms),
     "max": lambda *terms: max(terms),
     "if": lambda test, then, otherwise: then if test else otherwise,
+    "in": lambda item, items: item in items,
+    "item": operator.getitem,
     "pick": lambda index, *options: options[index],
 }
 
@@ -54,6 +57,7 @@ class Formula:
     """The parameters that it reads."""
     apply: Callable[..., Any] | None = None
     """Gives its value from those of its operands."""
+    span: Span | None = None
 
     @cached_property
     def evaluate(self) -> Evaluator:
@@ -106,7 +110,8 @@ def compound(op: str, *operands: Formula, apply: Callable[..., Any] | None = Non
         return lambda act, state: join(part(act, state) for part in parts)
 
     scope, reads = union(each.scope for each in operands), union(each.reads for each in operands)
-    return Formula(op, scope, build, operands, reads, function)
+    span = next((each.span for each in operands if each.span), None)
+    return Formula(op, scope, build, operands, reads, function, span)
 
 
 def opaque(scope: Iterable[int], evaluate: Evaluator) -> Formula:
@@ -126,6 +131,20 @@ def component(at: int) -> Formula:
 def equals(at: int, value: Number) -> Formula:
     operands = component(at), constant(value)
     return Formula("==", (at,), lambda: lambda act, _: act[at] == value, operands, (), operator.eq)
+
+
+@lru_cache(maxsize=1024)
+def among(at: int, values: frozenset[Number]) -> Formula:
+    return opaque((at,), lambda act, _: act[at] in values)
+
+
+def is_hashable(value: object) -> bool:
+    """Parameters are not, if one is an array or could not be computed."""
+    try:
+        hash(value)
+    except Exception:
+        return False
+    return True
 
 
 def union(groups: Iterable[Iterable[int]]) -> tuple[int, ...]:

@@ -103,7 +103,7 @@ class JointDecision:
         """The nearest allowed action. There must be one."""
         if self.allows(values):
             return tuple(values)
-        found = self._shield.nearest(values)
+        found = self._moved(values)
         return tuple(found) if found else self._on_levels(values, advised=False)
 
     def follow(self, values: Sequence[Number]) -> Values:
@@ -119,10 +119,9 @@ class JointDecision:
             piece = compound("or", *exact)
             if any(each.evaluate(on_levels, self._parameters) for each in self._aimed if each.scope == scope):
                 wanted.append(piece.negation)
-            elif self._advice.own.get(scope[0]) == () and self._shield.nearest(values, [piece.negation]):
+            elif self._advice.own.get(scope[0]) == () and self._moved(values, [piece.negation]):
                 wanted.append(piece.negation)  # a band between two levels
-        forbidden = [*self._shield.in_force, *wanted]
-        return tuple(nearest(self.space, forbidden, self._adviser.grid, values, on_levels) or on_levels)
+        return tuple(self._moved(values, wanted, on_levels) or on_levels)
 
     def follows(self, values: Sequence[Number]) -> bool:
         """Whether `follow` would leave each component at its level."""
@@ -161,6 +160,11 @@ class JointDecision:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self._remake, ()
+
+    def _moved(
+        self, values: Sequence[Number], more: Sequence[Formula] = (), otherwise: Values = ()
+    ) -> list[Number] | None:
+        return nearest(self.space, [*self._shield.in_force, *more], self._adviser.grid, values, otherwise)
 
     def _applies(self, advice: Said) -> bool:
         if advice.is_cloud:

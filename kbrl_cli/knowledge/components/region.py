@@ -8,7 +8,7 @@ from operator import getitem
 from kbrl_cli.knowledge.components.bounds import Bounds, Domain, Grid, Partial, bounds_of
 from kbrl_cli.knowledge.components.formulas import Formula, clusters, compound
 from kbrl_cli.knowledge.components.space import Number
-from kbrl_cli.knowledge.diagnostics import StateError
+from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError
 
 MOST_STEPS = 100_000
 """Values that a search may try in order to answer one question."""
@@ -17,10 +17,6 @@ _REMEMBERED = 1024
 
 Chosen = tuple[int, ...]
 """An index for each of the first components."""
-
-
-class TooHardError(StateError):
-    """A search passed MOST_STEPS."""
 
 
 class Region:
@@ -199,12 +195,16 @@ class Search:
                 self._steps += 1
                 if self._steps > MOST_STEPS:
                     self._completes.clear()
-                    raise TooHardError(
-                        f"the conditions that tie {len(self.scope)} components together are too hard to "
-                        f"search: the limit is {MOST_STEPS:,} tries for one choice"
-                    )
+                    raise self._too_hard()
                 act[at] = self._grid.values[at][index]
                 if found := self._search(depth + 1, self._bounds.step(partial, at, index), act):
                     break
             self._completes[depth, partial] = found
         return found
+
+    def _too_hard(self) -> StateError:
+        message = f"these {len(self.scope)} components are too hard to search together"
+        note = f"the limit is {MOST_STEPS:,} tries for one choice"
+        remedy = "compare a sum with `<` or `>`, or give it whole numbers, or tie fewer components together"
+        span = self.formula.span
+        return StateError(str(Diagnostic(message, span, "", remedy, note)) if span else f"{message}: {note}")

@@ -2,10 +2,9 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 
 from kbrl_cli.knowledge.components.bounds import Grid
-from kbrl_cli.knowledge.components.formulas import Formula, Parameters, clusters, compound, opaque
+from kbrl_cli.knowledge.components.formulas import Formula, Parameters, among, clusters, compound
 from kbrl_cli.knowledge.components.nearest import nearest
 from kbrl_cli.knowledge.components.region import Region
 from kbrl_cli.knowledge.components.space import ActionSpace, Number
@@ -27,12 +26,12 @@ class Shield:
     ) -> None:
         self._space, self._levels = space, Grid(space.levels, space.domains, parameters)
         self.illegal = [
-            other_than(at, frozenset(values[i] for i in indices))
+            among(at, frozenset(values[i] for i in indices)).negation
             for at, (values, indices) in enumerate(zip(space.levels, legal or (), strict=False))
             if len(indices) < len(values)
         ]
         self.in_force = [*self.illegal, *forbidden]
-        """What no allowed action does. In a dead end, the fallback stands in for the shields that cause it."""
+        """What no allowed action does. In a dead end, the fallback replaces the shields that cause it."""
         self.region, unaffected = self._open(self.in_force)
         self.dead_end = self.region.is_empty
         if self.dead_end and fallback is not None:
@@ -51,9 +50,6 @@ class Shield:
         """Whether no condition on this component alone forbids `value`."""
         parts = (part for each in self.in_force for part in each.disjuncts if part.scope == (at,))
         return not any(part.evaluate({at: value}, self._levels.parameters) for part in parts)
-
-    def nearest(self, values: Sequence[Number], more: Iterable[Formula] = ()) -> list[Number] | None:
-        return nearest(self._space, [*self.in_force, *more], self.region.grid, values)
 
     def _open(self, forbidden: list[Formula]) -> tuple[Region, list[Formula]]:
         """The open actions; and if there are none, the conditions on the components that are not to blame.
@@ -83,8 +79,3 @@ def alternatives(formulas: Iterable[Formula]) -> list[Formula]:
     for formula in formulas:
         by_scope[formula.scope].append(formula)
     return [compound("or", *same) for same in by_scope.values()]
-
-
-@lru_cache(maxsize=1024)
-def other_than(at: int, values: frozenset[Number]) -> Formula:
-    return opaque((at,), lambda act, _: act[at] not in values)

@@ -52,10 +52,18 @@ class Component:
         """Whether the environment takes values that are not among `values`."""
         return bool(self.low < self.high) if self.is_float else len(self.values) <= self.high - self.low
 
-    def cast(self, value: float) -> Number:
+    def cast(self, value: Number) -> Number:
         """The nearest value that the environment takes."""
         value = min(max(value, self.low), self.high)
         return type(self.low)(value) if self.is_float else math.floor(value + 0.5)
+
+    def checked(self, value: object) -> Number:
+        """`value` clipped to a Box. Anything else that the environment does not take is an error."""
+        if not isinstance(value, int | float) or math.isnan(value):
+            raise UserError(f"{self.name} is {value!r}, where a number is needed")
+        if (cast := self.cast(value)) != value and not self.in_box:
+            raise UserError(f"{self.name} is {value}, and not one of {self.low} to {self.high}")
+        return cast
 
     def nearest(self, value: float) -> int:
         """The index of the nearest of `values`."""
@@ -146,17 +154,8 @@ class ActionSpace:
         return _pack(self.tree, values)
 
     def values(self, action: Any) -> list[Number]:
-        """The values of `action`. Those of a Box are clipped to it, and anything else outside is an error."""
-        values = []
-        for component, value in zip(self.components, self.numbers(action), strict=True):
-            if not isinstance(value, int | float) or math.isnan(value):
-                raise UserError(f"{component.name} is {value!r}, where a number is needed")
-            values.append(cast := component.cast(value))
-            if cast != value and not component.in_box:
-                raise UserError(
-                    f"{component.name} is {value}, and not one of {component.low} to {component.high}"
-                )
-        return values
+        """The values of `action`, each `checked`."""
+        return list(map(Component.checked, self.components, self.numbers(action)))
 
     def numbers(self, action: Any) -> list[Any]:
         """What `action` holds for each component, unchecked: None for a part that is None or left out."""
