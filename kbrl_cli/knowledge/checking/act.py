@@ -58,7 +58,7 @@ class ActionPart(StatePart):
     def of(world: World) -> "ActionPart":
         space = world.components
         paths = [each.path for each in space.components] if space else [()]
-        return ActionPart(ACT, None, (), tuple((path, at) for at, path in enumerate(paths)), space=space)
+        return ActionPart(ACT, None, parts=tuple((path, at) for at, path in enumerate(paths)), space=space)
 
     def at(self, key: Value, span: Span, from_end: bool = False) -> "ActionPart":
         depth = len(self.keys)
