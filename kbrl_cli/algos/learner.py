@@ -19,7 +19,6 @@ from kbrl_cli.algos.networks import ScaledInputs
 from kbrl_cli.algos.novelty import Novelty
 from kbrl_cli.algos.optimiser import Optimiser
 from kbrl_cli.algos.scaling import InputMoments, InputRange, ReturnMoments
-from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.vec_stepper import VecStepper
 from kbrl_cli.envs.images import ImageWithNumbers
 from kbrl_cli.injection.guide import Guide
@@ -120,9 +119,8 @@ class Learner(BaseAlgorithm):
         return None
 
     def _start_with(self, guide: Guide, tasks: Sequence[Task]) -> None:
-        """Play in `tasks` under `guide`, which may later send the network back to its present weights."""
+        """Play in `tasks` under `guide`."""
         self.guide, self.tasks = guide, tasks
-        self.optimiser.mark()
 
     @abstractmethod
     def _setup_update(self) -> None:
@@ -281,18 +279,6 @@ class Learner(BaseAlgorithm):
         if not (self.normalize_rewards and (largest := self.largest_reward)):
             return self.reward_scale
         return self.reward_scale / (self.return_moments.unit(largest) if self.return_moments else largest)
-
-    def _set_teaching(self) -> bool:
-        """Tell the update how strongly to teach the advice now; say whether at all."""
-        weight = self.guide.teach_weight(self.num_timesteps)
-        self.optimiser.rates[Rate.TEACH] = weight
-        return weight > 0
-
-    def _unlearn(self, keep: float = 0.0) -> None:
-        """Go back to the initial weights, but for the share `keep` of what was learnt."""
-        self.optimiser.start_over(keep)
-        if self.input_range:  # the inputs' scale lies among the weights, so it must be set again
-            self.input_range.settled = False
 
     def _novelty_weight(self) -> float:
         return self.novelty * max(

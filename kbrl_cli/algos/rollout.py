@@ -33,6 +33,10 @@ class Rollout:
     def __len__(self) -> int:
         return len(self._outcomes)
 
+    @property
+    def actions(self) -> list[int]:
+        return [outcome[0] for outcome in self._outcomes]
+
     def set_state(self, env_index: int, obs: np.ndarray, masks: np.ndarray) -> None:
         """Note the state in which environment `env_index` will next act."""
         row = len(self._outcomes) + (env_index - len(self._outcomes)) % self.n_envs

@@ -155,7 +155,7 @@ def _parsed(name: str, value: Any) -> Any:
     if flag in _PAIR_FLAGS:
         return literals.pairs(value, flag)
     if name == "levels":
-        from kbrl_cli.envs.config import read_levels
+        from kbrl_cli.envs.config import read_levels  # pydantic is slow to import
 
         return read_levels(value)
     if flag in _NAME_FLAGS:

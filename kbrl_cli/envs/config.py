@@ -1,23 +1,22 @@
 """The settings that say which environment to make."""
 
+from collections.abc import Iterable
 from typing import Annotated, Any
 
-import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer
 
 from kbrl_cli.envs.conversion import Conversion
 from kbrl_cli.errors import UserError
-from kbrl_cli.knowledge.components.space import Levels
 from kbrl_cli.literals import from_json, to_json
 
 
-def read_levels(given: Any) -> Levels:
+def read_levels(given: Any) -> int | tuple[float, ...] | None:
     """A count, or the values themselves, from a number, a list, or text such as `5` or `-1,0,1`."""
     if given is None:
         return None
     try:
-        items = given.strip("[]()").split(",") if isinstance(given, str) else np.ravel(given)
-        numbers = tuple(map(float, items))
+        items = given.strip("[]()").split(",") if isinstance(given, str) else given
+        numbers = tuple(map(float, items if isinstance(items, Iterable) else [items]))
     except (TypeError, ValueError):
         numbers = ()
     if len(numbers) > 1:
@@ -45,7 +44,7 @@ class EnvConfig(BaseModel):
     obs_keys: list[str] = []
     gym_packages: list[str] = []
     max_episode_steps: int | None = None
-    levels: Annotated[Levels, BeforeValidator(read_levels)] = None
+    levels: Annotated[int | tuple[float, ...] | None, BeforeValidator(read_levels)] = None
 
     @property
     def conversion(self) -> Conversion:

@@ -13,7 +13,7 @@ from kbrl_cli.reading import read_json
 from kbrl_cli.runs.checkpoint import CHECKPOINT, END_STATE, damaged, read_state
 from kbrl_cli.runs.folder import SUMMARY, read_settings
 from kbrl_cli.runs.known_envs import is_stateless
-from kbrl_cli.runs.migration import learns_as_then, stored_checkpoint
+from kbrl_cli.runs.migration import learns_as_then, make_room_for_head, stored_checkpoint
 from kbrl_cli.runs.models import BEST_MODEL, MODEL, load_weights
 from kbrl_cli.runs.run_state import RunState
 from kbrl_cli.runs.settings import RELEASE, RunSettings
@@ -59,6 +59,7 @@ def _from_state(state: RunState, path: Path) -> list[str]:
         if replay and isinstance(learner, Replaying) and learner.replay.buffer_size > capacity:
             _enlarge(replay, learner.replay.rows)
             had_dropped = replay["oldest"] > 0
+        make_room_for_head(saved, len(learner.optimiser.weights))
         missing = _restore_part(state, saved["run"])
         if saved["release"] == RELEASE and missing not in ([], ["replay"]):
             raise KeyError(missing[0])
@@ -121,8 +122,8 @@ def _from_results(state: RunState, folder: Path) -> list[str]:
     clock = step if settings.eval_unit == "steps" else episodes
     state.next_evaluation = settings.evaluation_after(clock)
     counters = {"num_timesteps": step, "explored": step, "_episode_num": episodes}
-    # The inputs' scale lies among the weights, and a trained network must not be reset as a new one is.
-    settled = {"input_range": {"settled": True}, "_loosened": True, "_started": episodes + learner.n_envs}
+    # The inputs' scale lies among the weights.
+    settled = {"input_range": {"settled": True}, "_started": episodes + learner.n_envs}
     _restore_part(learner, counters | settled)
 
     log.info("Resuming at step %s.", f"{step:,}")

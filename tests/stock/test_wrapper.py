@@ -91,9 +91,12 @@ def test_a_dead_end_stops_play_unless_there_is_a_fallback(doors):
     assert env.step(0)[-1] == {"executed_action": 3, "overridden": True, "dead_end": True}
 
 
-def test_continuous_actions_are_refused():
-    with pytest.raises(UserError, match="Discrete action space"):
-        KnowledgeOverride(gym.make("Pendulum-v1"), "cartpole.bc")
+def test_unbounded_actions_need_levels():
+    env = gym.make("Pendulum-v1")
+    env.action_space = gym.spaces.Box(-np.inf, np.inf, (1,))
+    with pytest.raises(UserError, match="unbounded"):
+        KnowledgeOverride(env, None)
+    assert KnowledgeOverride(env, None, levels=[-1, 1]).action_space == env.action_space
 
 
 @pytest.mark.filterwarnings("ignore:.*(unwrapped|infinity)")

@@ -42,7 +42,7 @@ class KnowledgeMaskCallback(BaseCallback):
         model: Any = self.model
         require_wrapper(self.training_env)
         if hasattr(model, "follow"):
-            guide = self._guide(model.epsilon_greedy, model.steering_seed, model.sees_images)
+            guide = self._guide(model.epsilon_greedy, model.steering_seed)
             model.follow(guide, self._has_shaping())
 
     def _on_training_start(self) -> None:
@@ -126,7 +126,7 @@ class KnowledgeMaskCallback(BaseCallback):
         if not self._method.shields:
             self.training_env.env_method("delegate_advice")
 
-    def _guide(self, epsilon_greedy: bool, seed: int, images: bool = False) -> Guide:
+    def _guide(self, epsilon_greedy: bool, seed: int) -> Guide:
         """Take the choice of actions over from the wrappers."""
         model, env, method = self.model, self.training_env, self._method
         on_policy = isinstance(model, OnPolicyAlgorithm)

@@ -14,7 +14,6 @@ from kbrl_cli.envs.config import read_levels
 from kbrl_cli.envs.conversion import conversion_of, set_conversion
 from kbrl_cli.envs.encoding import Encoder, is_frame_stack
 from kbrl_cli.envs.images import ImageWithNumbers
-from kbrl_cli.envs.make import reward_threshold
 from kbrl_cli.envs.rule_files import load_rules
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.component_task import ComponentTask, task_for
@@ -88,7 +87,6 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
         check_actions(env)
         self._timing = p0, decay, decay_steps
         self.schedule = self.schedule_for(DEFAULT_DECAY)
-        self.solved_at = reward_threshold(env)
 
         if rules is not None:
             # A sibling, since one loaded file may serve many environments and each needs its own memory.
