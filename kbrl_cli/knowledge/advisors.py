@@ -6,7 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from kbrl_cli.knowledge.components import answers
+from kbrl_cli.knowledge.components.formulas import among
 from kbrl_cli.knowledge.diagnostics import StateError
+from kbrl_cli.knowledge.world import World
 
 Function = Callable[[Any, Any], Any]
 
@@ -23,9 +26,9 @@ class PythonRule:
     def __str__(self) -> str:
         return f"--{'allowed' if self.is_shield else 'advisor'} {self.target}"
 
-    def bind(self, env: Any, actions: range) -> Callable[[Any, Any], frozenset[int]]:
+    def bind(self, env: Any, world: World) -> Callable[[Any, Any], frozenset[int]]:
         """A function of `(obs, info)` that gives the ids that this advises, or forbids."""
-        function, everything = self.load(env), frozenset(actions)
+        function, actions, everything = self.load(env), world.actions, frozenset(world.actions)
 
         def speak(obs: Any, info: Any) -> frozenset[int]:
             answer = function(obs, {} if info is None else info)
@@ -45,6 +48,24 @@ class PythonRule:
             except ValueError as error:
                 raise StateError(f"{self} returned {_short(answer)}: {error}") from None
             return everything - ids if self.is_shield else ids
+
+        return speak
+
+    def bind_components(self, env: Any, world: World) -> Callable[[Any, Any], tuple[answers.Answer, ...]]:
+        """Like `bind`, where actions are conditions: gives those that this advises, or forbids."""
+        if (space := world.components) is None:
+            ids = self.bind(env, world)
+            return lambda obs, info: ((among, (0, said)),) if (said := ids(obs, info)) else ()
+        function = self.load(env)
+
+        def speak(obs: Any, info: Any) -> tuple[answers.Answer, ...]:
+            answer = function(obs, {} if info is None else info)
+            try:
+                if self.is_shield:
+                    return answers.forbidden(answer, space, str(self), ids_of)
+                return answers.advised(answer, space)
+            except ValueError as error:
+                raise StateError(f"{self} returned {_short(answer)}: {error}") from None
 
         return speak
 

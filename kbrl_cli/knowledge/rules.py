@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, cast
 
 import numpy as np
 
@@ -14,8 +14,11 @@ from kbrl_cli.knowledge.checking.constants import as_overrides
 from kbrl_cli.knowledge.checking.entries import readable
 from kbrl_cli.knowledge.checking.program import RuleInfo, load_program
 from kbrl_cli.knowledge.checking.runtime import Episode, Fault, FaultError
+from kbrl_cli.knowledge.components.joint import JointDecision
+from kbrl_cli.knowledge.components.shield import Legal
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError, listing
+from kbrl_cli.knowledge.solving.joint_reasoner import JointRules
 from kbrl_cli.knowledge.solving.reasoner import Say, reasoner_for
 from kbrl_cli.knowledge.world import World
 
@@ -67,14 +70,20 @@ class Rules:
         if stray := set(without) - {*range(len(self.statements)), *program.quantities}:
             raise UserError(f"{name} has {len(self.statements)} rules, and none at position {min(stray)}")
         self.reasoner = reasoner_for(program, frozenset(at for at in without if at >= 0))
-        self._functions = [
-            (position, each.is_shield, each.bind(env, world.actions))
+        bind = PythonRule.bind_components if program.conditions else PythonRule.bind
+        self._functions: list[tuple[int, bool, Any]] = [
+            (position, each.is_shield, bind(each, env, world))
             for position, each in enumerate(functions, len(program.statements))
             if position not in without or each.is_shield
         ]
         off = [rule for rule in program.clouds.rules if program.positions[rule.node] in without]
         self.clouds = CloudRules(program.clouds.rules, world.actions, off) if off else program.clouds
         self._cloud_positions = [program.positions[rule.node] for rule in self.clouds.rules]
+        self.joint: JointRules | None = None
+        """What decides after clingo, where the actions' names are conditions on `act`."""
+        if program.conditions:
+            recipe = (name, text, world, overrides, self.reasoner.without)
+            self.joint = JointRules(recipe, self._functions, self.clouds, self._cloud_positions)
         self._ale = getattr(env.unwrapped, "ale", None) if env is not None and world.has_ram else None
         self._raw_source: Any = None
         if program.reads_raw_obs or program.counts_raw_obs:
@@ -92,6 +101,7 @@ class Rules:
         self.has_advice = any(rule.advises for rule in active)
         self.has_shield = any(rule.forbids for rule in active)
         self.needs_record = bool(program.counts or program.reads("episode.action", program.computed(unused)))
+        self.needs_record |= bool(program.conditions and program.conditions.kept)
         self.has_progress = bool(program.codes("progress", unused))
         self._feature_names = list(program.codes("feature", unused))
         self.memory_size = len(program.shown_memory) + len(self._feature_names)
@@ -141,6 +151,7 @@ class Rules:
         """What the rules say in the next state of the episode, within any `legal` ids.
 
         A dead end with no fallback is an error only if the agent `must_act`.
+        Where the action has components, this is `decide_components`.
         """
         if self._ale is not None:
             info = self._with_ram(info)
@@ -150,36 +161,60 @@ class Rules:
         except FaultError as fault:
             raise self._fault_error(fault, obs) from None
         self.fluents: bytes = fluents
+        if (joint := self.joint) is not None:
+            joint.read(obs, raw_obs, info, self.episode)
         if kept is not None:
             self._memory_before, self.episode.memory = self.episode.memory, kept
         if shown:
             self.memory = np.array(shown, np.float32)
         try:
-            if self._functions or (legal is not None and self.program.above):
+            if joint is not None:
+                widths = self._next_widths() if self._cloud_positions else []
+                decision = joint.decide(obs, info, fluents, inputs, widths, legal)
+            elif self._functions or (legal is not None and self.program.above):
                 decision = self._decide(fluents, self._ask(obs, info), legal if self.program.above else None)
             else:
                 decision = self._decide(fluents)
         except StateError as error:
             raise type(error)(f"{error}\n  = note: in the state {state_text(obs)}") from None
+        if joint is not None:
+            if must_act and not joint.last.has_allowed:
+                raise DeadEndError(self._dead_end_message(decision, obs, joint.legal_ids(legal)), decision)
+            return decision
         if legal is not None:
             decision = decision.within(legal)
         if must_act and not decision.allowed:
             raise DeadEndError(self._dead_end_message(decision, obs, legal), decision)
         if not (positions := self._cloud_positions) or decision.advised:
             return decision
-        if not self._widths:
-            self._draw_widths()
-        action, first, second = self.clouds.infer(inputs, self._widths.pop())
+        action, first, second = self.clouds.infer(inputs, self._next_widths())
         return self.reasoner.with_cloud(decision, action, positions[first], positions[second])
 
-    def record(
-        self, action: int, reward: SupportsFloat, terminated: bool, truncated: bool, obs: Any, info: Any
-    ) -> None:
-        """Note a step: the id that was executed, and what the environment returned."""
+    def decide_components(
+        self, obs: Any, info: Any = None, must_act: bool = True, legal: Legal = None
+    ) -> JointDecision:
+        """`decide`, for any action space but Discrete. `legal` has each component's legal indices."""
+        return cast(JointDecision, self.decide(obs, info, must_act, cast(Any, legal)))
+
+    def executed(self, action: Any) -> None:
+        """Note the id, or the values of the components, that were executed in the state last decided."""
         episode = self.episode
-        episode.action = int(action)
+        if self.program.world.components is None:
+            episode.action = int(action)
+            action = (episode.action,)
+        episode.act = action
+        if self.joint is not None:
+            self.joint.executed(episode)
+            self._memory_before = episode.memory
+
+    def record(
+        self, action: Any, reward: SupportsFloat, terminated: bool, truncated: bool, obs: Any, info: Any
+    ) -> None:
+        """Note a step: what was `executed`, and what the environment returned."""
+        self.executed(action)
         if not self.counts:
             return
+        episode = self.episode
         episode.reward = reward if isinstance(reward, np.floating) else float(reward)
         episode.terminated, episode.truncated = bool(terminated), bool(truncated)
         try:
@@ -246,11 +281,12 @@ class Rules:
         arguments = (*self._recipe, None, self._overrides, self._with_features)
         return Rules, arguments, {name: getattr(self, name) for name in state}
 
-    def _draw_widths(self) -> None:
+    def _next_widths(self) -> list[float]:
         if self._rng is None:
             # The environment is often given the same seed, and must not share its random numbers.
             self._rng = np.random.default_rng(None if self._seed is None else [self._seed, 0xC10D])
-        self._widths = self.clouds.draw_widths(self._rng, _DRAWS_AT_ONCE)
+        self._widths = self._widths or self.clouds.draw_widths(self._rng, _DRAWS_AT_ONCE)
+        return self._widths.pop()
 
     def _fault_error(self, fault: FaultError, obs: Any) -> StateError:
         reason, slot = fault.args

@@ -2,7 +2,7 @@
 
 import math
 
-from kbrl_cli.knowledge.checking import comparisons
+from kbrl_cli.knowledge.checking import act, comparisons
 from kbrl_cli.knowledge.checking.codegen import tuple_of
 from kbrl_cli.knowledge.checking.expressions import Expressions
 from kbrl_cli.knowledge.checking.names import AGGREGATES, BUILTINS, FUNCTIONS, OUTCOMES, RAW_OBS, Bindings
@@ -41,7 +41,7 @@ def _lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | 
         return _extreme(expressions, name, values, atom)
     extra = len(args) - form.count("(") - form.count(",")
     if name in AGGREGATES or not 0 <= extra <= (name in _TAKE_A_SECOND):
-        example = f"{name}[0]" if name in ("obs", RAW_OBS, "ram") else form
+        example = f"{name}[0]" if name in ("obs", RAW_OBS, "ram", "act") else form
         raise mistake(f"wrong arguments for `{name}`", span, help=f"write `{example}`")
     if name in FUNCTIONS:
         values = [expressions.number(arg, bindings) for arg in args]
@@ -53,6 +53,8 @@ def _lower(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value | 
         case "raw_obs":
             known = expressions.code.slot("raw_obs if raw_obs is not None else raw_unknown()", span)
             return StatePart(known, world.raw.layout)
+        case "act":
+            return act.ActionPart.of(world)
         case "info":
             return StatePart("info", None)
         case "ram":
@@ -131,11 +133,7 @@ def _best(expressions: Expressions, name: str, values: list[Value], places: list
 def _did(expressions: Expressions, action: Node, bindings: Bindings) -> Value:
     if not isinstance(action, Atom):
         raise mistake("`did` takes an action", action.span, help="write `did(action)`")
-    members = expressions.actions(action, bindings)
-    ids = frozenset(expressions.integer(id_, m.bindings) for m in members for id_ in m.declaration.values)
-    slot = expressions.code.slot(f"episode.action in {expressions.code.constant(ids)}", action.span)
-    expressions.code.remember(slot, None, slot)
-    return Value("condition", slot)
+    return act.did(expressions, expressions.actions(action, bindings), action.span)
 
 
 def _remember(expressions: Expressions, atom: Atom, bindings: Bindings) -> Value:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 
 from kbrl_cli.knowledge import limits
+from kbrl_cli.knowledge.checking import act
 from kbrl_cli.knowledge.checking.expressions import Expressions
 from kbrl_cli.knowledge.checking.names import Member
 from kbrl_cli.knowledge.checking.terms import Pattern
@@ -59,28 +60,23 @@ def _by_declaration(members: Iterable[Member]) -> dict[Node, list[Member]]:
     return groups
 
 
-def action_ids(expressions: Expressions, mistakes: Mistakes) -> dict[Pattern, frozenset[int]]:
-    world, ids = expressions.world, {}
+def action_meanings(expressions: Expressions, mistakes: Mistakes) -> dict[Pattern, act.Meaning]:
+    meanings = {}
     for members in _by_declaration(expressions.names.of_kind("action")).values():
         with mistakes.collect():
             for member in members:
-                found = {
-                    expressions.integer(node, member.bindings): node for node in member.declaration.values
-                }
-                for id_, node in found.items():
-                    if id_ not in world.actions:
-                        remedy = f"{world.name} has the actions {world.actions[0]} to {world.actions[-1]}"
-                        raise mistake(
-                            f"action id {id_} is out of range", node.span, f"for `{member.pattern}`", remedy
-                        )
-                ids[member.pattern] = frozenset(found)
-    return ids
+                meanings[member.pattern] = act.meaning(expressions, member)
+    return meanings
 
 
 def fallback(
-    expressions: Expressions, nodes: list[Node], ids: dict[Pattern, frozenset[int]], mistakes: Mistakes
+    expressions: Expressions,
+    nodes: list[Node],
+    ids: dict[Pattern, frozenset[int]],
+    by_number: bool,
+    mistakes: Mistakes,
 ) -> frozenset[int]:
-    """The ids that are allowed in a dead end."""
+    """The ids that are allowed in a dead end. If `by_number`, they are the numbers of names, as in `ids`."""
     allowed: set[int] = set()
     statements = [node for node in nodes if isinstance(node, syntax.Fallback)]
     with mistakes.collect():
@@ -89,7 +85,7 @@ def fallback(
             raise mistake("the fallback is given twice", statements[1].span, label, "write `fallback a, b.`")
         for action in statements[0].actions if statements else ():
             if action.span.text.lower() == "any":
-                allowed.update(expressions.world.actions)
+                allowed.update([act.ANY_ACTION] if by_number else expressions.world.actions)
             elif isinstance(action, Atom):
                 allowed.update(*(ids.get(member.pattern, ()) for member in expressions.actions(action, {})))
             else:

@@ -31,6 +31,8 @@ class Expressions(Values, ABC):
         self._defined: dict[Member, Lowered | RuleError] = {}
         self._open: dict[Member, int] = {}
         """The definitions that are being checked, with the number of `prev`s around each."""
+        self.naming: set[Member] = set()
+        """The actions whose conditions are being checked for a `did`."""
         self.memory = Memory(self)
         self._operations = self._depth = 0
         self.counting: set[Node] = set()

@@ -24,7 +24,7 @@ FUNCTIONS = {
 }
 AGGREGATES = ("any", "all", "sum", "min", "max", "argmin", "argmax")
 BUILTINS = {
-    **{name: name for name in ("obs", RAW_OBS, "info", "ram", "pi", "step", *OUTCOMES)},
+    **{name: name for name in ("obs", RAW_OBS, "info", "ram", "pi", "step", "act", *OUTCOMES)},
     **FUNCTIONS,
     **{name: f"{name}(... for X in 0..9)" for name in AGGREGATES},
     **{name: f"{name}(x, y)" for name in ("min", "max")},
@@ -65,7 +65,7 @@ class Names:
         self.members: dict[Pattern, Member] = {}
         self.declarations: dict[str, set[Declaration]] = {}
         self.vocabulary: Source | None = None
-        self.state_words = {"obs", RAW_OBS, "step"}
+        self.state_words = {"obs", RAW_OBS, "step", "act"}
         """The bare words that stand for the state, and not for a constant, in an argument."""
         self.released: set[str] = set()
         """Those that the file has taken for constants of its own."""

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Literal
 
-from kbrl_cli.knowledge.checking import asp, builtins, declarations
+from kbrl_cli.knowledge.checking import act, asp, builtins, declarations
 from kbrl_cli.knowledge.checking.chains import link_chains
 from kbrl_cli.knowledge.checking.clouds import CloudRule, CloudRules, check_clouds
 from kbrl_cli.knowledge.checking.codegen import Function, tuple_of
@@ -42,6 +42,8 @@ class Program:
     source: Source
     expressions: Expressions
     actions: dict[Pattern, frozenset[int]]
+    """Each name's ids; or if there are `conditions`, its number among them."""
+    conditions: act.Conditions | None
     rules: list[CheckedRule]
     blocks: list[asp.Block]
     clouds: CloudRules
@@ -91,7 +93,8 @@ class Program:
     @cached_property
     def inputs(self) -> list[str]:
         """The code of all that a decision depends on."""
-        return [*(each.value.code for each in self.observed), *self.clouds.inputs]
+        parameters = self.conditions.parameters if self.conditions else ()
+        return [*(each.value.code for each in self.observed), *self.clouds.inputs, *parameters]
 
     @cached_property
     def shown_memory(self) -> list[str]:
@@ -160,7 +163,8 @@ class Program:
     @cached_property
     def _action_names(self) -> dict[int, str]:
         # Where names overlap, the narrowest wins, and among equals the first.
-        widest_first = sorted(self.actions.items(), key=lambda item: len(item[1]))[::-1]
+        named = self.conditions.fixed_ids(self.world.actions) if self.conditions else self.actions
+        widest_first = sorted(named.items(), key=lambda item: len(item[1]))[::-1]
         return {id_: str(action) for action, ids in widest_first for id_ in ids}
 
     def action_name(self, id_: int) -> str:
@@ -218,27 +222,35 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
     defining = [node for node in nodes if not isinstance(node, syntax.Feature) or node.defines]
     expressions.names.release_constants(nodes)
     declarations.declare(expressions, vocabulary, defining, mistakes)
-    actions = declarations.action_ids(expressions, mistakes)
+    meanings = declarations.action_meanings(expressions, mistakes)
     blocks = asp.read_blocks(
         [node for node in nodes if isinstance(node, syntax.AspBlock)], _words(expressions)
     )
     checker = RuleChecker(expressions, mistakes, has_asp=bool(blocks))
     rules = _check_rules([node for node in nodes if isinstance(node, syntax.Rule)], blocks, checker)
     used = checker.observations.used.values()
+    clouds = check_clouds(expressions, nodes, mistakes)
+    counts = check_counts(expressions, nodes, mistakes)
+    quantities = check_quantities(expressions, nodes, mistakes)
+    expressions.memory.settle(mistakes)
+    stateful = [(each.value.code, each.node.span) for each in used]
+    stateful += [(" ".join(each.inputs), each.node.span) for each in clouds]
+    stateful += [(" ".join(each.codes.values()), each.node.span) for each in quantities]
+    actions, conditions = act.resolve(expressions, meanings, stateful, mistakes)
     program = Program(
         source=source,
         expressions=expressions,
         actions=actions,
+        conditions=conditions,
         rules=link_chains(rules, nodes, blocks, mistakes),
         blocks=blocks,
-        clouds=CloudRules(check_clouds(expressions, nodes, mistakes), world.actions),
+        clouds=CloudRules(clouds, world.actions),
         observed=[each for each in used if each.value.known is None],
         facts=[each for each in used if each.value.known is not None],
-        counts=check_counts(expressions, nodes, mistakes),
-        fallback=declarations.fallback(expressions, nodes, actions, mistakes),
-        quantities={~at: each for at, each in enumerate(check_quantities(expressions, nodes, mistakes))},
+        counts=counts,
+        fallback=declarations.fallback(expressions, nodes, actions, conditions is not None, mistakes),
+        quantities={~at: each for at, each in enumerate(quantities)},
     )
-    expressions.memory.settle(mistakes)
     for outcome, code in OUTCOMES.items():
         with mistakes.collect():
             if span := program.reads(code, program.computed()):

@@ -143,8 +143,9 @@ class RuleChecker:
         actions = [name for (name, _), family in self.names.families.items() if family.kind == "action"]
         if pattern.name in actions:
             raise self.names.unknown(atom, len(pattern.args), ("action",))
+        meaning = "CONDITION" if self.expressions.world.components else "ID"
         remedy = did_you_mean(pattern.name, actions) or (
-            f"use it in a rule's body, or declare it with `action {atom.span.text} := ID`"
+            f"use it in a rule's body, or declare it with `action {atom.span.text} := {meaning}`"
             + f"; the actions are {listing(actions)}" * bool(actions)
         )
         label = f"not an action of {self.names.environment}"

@@ -19,6 +19,10 @@ class Episode:
 
     memory: dict[int, Any] = field(default_factory=dict)
     action: int | None = None
+    act: tuple[Number, ...] = ()
+    """The values of the action last executed."""
+    parameters: tuple[Any, ...] = ()
+    """What conditions on `act` read from the state last decided, if memory depends on them."""
     reward: Number = 0.0
     terminated: bool = False
     truncated: bool = False
@@ -41,6 +45,10 @@ class Fault:
     def fail(self, *_: object) -> NoReturn:
         raise FaultError(*self.cause)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Fault, (FaultError(*self.cause), 0)
+
+    __deepcopy__ = None
     __array_ufunc__ = None  # so that a NumPy scalar leaves its operators to us
     __bool__ = __index__ = __float__ = __abs__ = __neg__ = __getitem__ = __hash__ = __getattr__ = fail
     __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = fail

@@ -73,7 +73,7 @@ def search(reasoner: Reasoner) -> Possibilities:
         if may_search(program):
             found.complete = len(program.observed) <= ALL_UP_TO
             candidates += _assignments(len(program.observed))
-        for trouble in TROUBLES:
+        for trouble in ["no_model"] if program.conditions else TROUBLES:
             example = next((each for each in candidates if _shows(trouble, reasoner, each)), None)
             if example is not None:
                 found.examples[trouble] = _shrink(trouble, reasoner, example)

@@ -50,7 +50,7 @@ class Reasoner:
     ) -> Decision:
         """`more` is what Python functions say in the same state. `legal` ids matter to `else` rules alone."""
         decision = self._combine(self.says(fluents) + more if more or legal else self._says(fluents))
-        if not self._links:
+        if not self._links or self.program.conditions:
             return decision
         final = decision if legal is None else decision.within(legal)
         said = (ids for position, ids in decision.fired if position in self._links)

@@ -26,7 +26,8 @@ def translate(program: Program, without: Collection[int] = ()) -> list[Line]:
     """The whole program, but for what it shows and the BC rules at the positions in `without`."""
     lines: list[Line] = [(_DEFINED, None)]
     for action, ids in program.actions.items():
-        lines.append((f"is_action({action}).  % id {', '.join(map(str, sorted(ids)))}", None))
+        meaning = "a condition on act" if program.conditions else f"id {', '.join(map(str, sorted(ids)))}"
+        lines.append((f"is_action({action}).  % {meaning}", None))
     lines += [(f"#external {atom}.", None) for atom in externals(program)]
     lines += [(f"holds({fact.pattern}).", None) for fact in program.facts if fact.value.known]
     for rule in program.rules:
@@ -43,6 +44,8 @@ def _chains(program: Program, without: Collection[int]) -> list[Line]:
     """
     if not (links := [rule for rule in program.rules if rule.link is not None]):
         return []
+    if program.conditions:  # only `JointDecision` knows what is allowed, and it waits in clingo's stead
+        return [("#defined kbrl_settled/1.", None)]
     ids = f"{program.world.actions[0]}..{program.world.actions[-1]}"
     common = [
         f"#defined kbrl_settled/1. #external kbrl_given. #external kbrl_given({ids}).",
@@ -71,6 +74,8 @@ def given(program: Program, allowed: Collection[int] | None) -> list[str]:
 
 def action_ids(program: Program) -> list[str]:
     """Rules for each action's ids, those that are forbidden, and whether all of them are."""
+    if program.conditions:
+        return ["#defined kbrl_id/2. #defined kbrl_banned/1."]
     return [
         "#defined kbrl_id/2.",
         *(f"kbrl_id({action}, {id_})." for action, ids in program.actions.items() for id_ in sorted(ids)),
