@@ -99,10 +99,12 @@ class Advice:
         """The next component's advised indices. `plans` are those that `chosen` has kept to."""
         at = len(chosen)
         own = tuple([i for i in self.own.get(at, ()) if i in allowed])
-        if not self.pieces or (len(own or allowed) == 1 and not self._joint):
+        # Advice for which the earlier choices have left no room leaves none for later advice either.
+        is_crowded_out = not own and any(i in self._grid.domains[at] for i in self.own.get(at, ()))
+        if not self._joint and (not self.pieces or len(own or allowed) == 1 or is_crowded_out):
             return own, plans
         scope = self._scopes.get(at, ())
-        if not any(each.scope[-1] >= at + (len(each.scope) == 1) for each in self._within(scope)):
+        if at >= self._horizons.get(scope, 0):
             return own, plans
         if scope not in plans:
             plans = {**plans, scope: self._plan(scope, chosen)}
@@ -124,6 +126,15 @@ class Advice:
         """For each component that is tied to others, all of them."""
         tied = clusters([*self._adviser.shield.region.joint, *self._joint])
         return {at: scope for scope, _ in tied for at in scope}
+
+    @cached_property
+    def _horizons(self) -> dict[tuple[int, ...], int]:
+        """For tied components, the first whose choice need not look ahead to other advice."""
+        horizons: dict[tuple[int, ...], int] = {}
+        for each in self.pieces:
+            if scope := self._scopes.get(each.scope[0]):
+                horizons[scope] = max(horizons.get(scope, 0), each.scope[-1] + (len(each.scope) > 1))
+        return horizons
 
     def _within(self, scope: tuple[int, ...]) -> list[Formula]:
         return [each for each in self.pieces if scope and self._scopes.get(each.scope[0]) is scope]

@@ -6,6 +6,7 @@ just what later choices need, such as a running sum, so that a search can merge 
 
 import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from math import inf
 from typing import Any, NamedTuple, Protocol
 
@@ -19,6 +20,7 @@ Domain = tuple[int, ...]
 """The indices that are open to one component."""
 
 _ROUNDING = 2.0**-23
+_STEPS_KEPT = 4096
 _FOLDS: dict[str, tuple[Callable[[Any, Any], Any], Any]] = {
     "sum": (operator.add, 0),
     "min": (min, inf),
@@ -26,6 +28,7 @@ _FOLDS: dict[str, tuple[Callable[[Any, Any], Any], Any]] = {
     "and": (min, True),
     "or": (max, False),
 }
+_ORDERS = ("<", "<=", ">", ">=")
 _RISING = {"sqrt", "exp", "floor", "round", "sign", "clip", "ceil", "log", "divisor"}
 _KEEP_INTEGERS = {"neg", "abs", "*", "if", "pick"}
 
@@ -42,12 +45,30 @@ class Bounds(Protocol):
     start: Partial
     rounding: float
     """The relative error of arithmetic on its values: 0 for integers."""
+    is_tight: bool
+    """Whether some choices always reach both bounds, so that nothing needs to be searched."""
 
     def step(self, partial: Partial, at: int, index: int) -> Partial:
         """After choosing `index` for the component `at`, which the formula reads."""
 
 
 def bounds_of(formula: Formula, grid: Grid, is_condition: bool = True) -> Bounds:
+    if formula.reads or len(formula.scope) <= 1:
+        return _build(formula, grid, is_condition)
+    return _stateless(formula, is_condition, *[(grid.values[at], grid.domains[at]) for at in formula.scope])
+
+
+@lru_cache(maxsize=32)
+def _stateless(formula: Formula, is_condition: bool, *choices: tuple[Sequence[Number], Domain]) -> Bounds:
+    """For a formula that is the same in every state, as the sum of the components is."""
+    values, domains = (dict(zip(formula.scope, each, strict=True)) for each in zip(*choices, strict=True))
+    bounds = _build(formula, Grid(values, domains, ()), is_condition)  # type: ignore[arg-type]
+    if not bounds.rounding:
+        bounds.step = lru_cache(_STEPS_KEPT)(bounds.step)  # type: ignore[method-assign]
+    return bounds
+
+
+def _build(formula: Formula, grid: Grid, is_condition: bool) -> Bounds:
     unknown = (False, True, ()) if is_condition else (-inf, inf, ())
     if len(formula.scope) <= 1:
         return _Table(formula, grid, unknown)
@@ -58,7 +79,17 @@ def bounds_of(formula: Formula, grid: Grid, is_condition: bool = True) -> Bounds
         bounds_of(each, grid, logical or (formula.op == "if" and (at == 0 or is_condition)))
         for at, each in enumerate(formula.operands)
     ]
-    return _Fold(formula, operands) if formula.op in _FOLDS else _Operation(formula, operands, unknown)
+    if formula.op in _FOLDS:
+        return _Fold(formula, operands)
+    if formula.op in _ORDERS and not formula.operands[1].scope and operands[1].start[2] is None:
+        return _Threshold(formula, *operands)
+    return _Operation(formula, operands, unknown)
+
+
+def _are_tight(formula: Formula, operands: list[Bounds]) -> bool:
+    """Whether the operands reach their bounds, each by components of its own."""
+    apart = sum(len(each.scope) for each in formula.operands) == len(formula.scope)
+    return apart and all(each.is_tight for each in operands)
 
 
 def _known(unknown: Partial, function: Callable[..., Any], *arguments: Any) -> Partial:
@@ -90,6 +121,7 @@ class _Table:
         kinds = set(map(type, lows))
         self.rounding = 0.0 if kinds <= {int, bool} else 2.0**-10 if np.float16 in kinds else _ROUNDING
         self.start: Partial = unknown
+        self.is_tight = () not in memos
         if len(lows) == 1:
             self.start = lows[0], highs[0], memos[0]
         elif () not in memos and not kinds & {str, tuple}:
@@ -101,7 +133,7 @@ class _Table:
 
 
 class _Opaque:
-    rounding = _ROUNDING
+    rounding, is_tight = _ROUNDING, False
 
     def __init__(self, formula: Formula, grid: Grid, unknown: Partial) -> None:
         self._formula, self._grid, self.start = formula, grid, unknown
@@ -124,6 +156,7 @@ class _Fold:
         self.rounding = max(each.rounding for each in operands)
         # Floats are added in the order of the text, or the sum could differ from it in the last digit.
         self._in_order = formula.op == "sum" and self.rounding > 0
+        self.is_tight = not self._in_order and _are_tight(formula, operands)
         self._starting: dict[int, tuple[tuple[int, Partial], ...]] = dict.fromkeys(formula.scope, ())
         for position, (operand, bounds) in enumerate(zip(formula.operands, operands, strict=True)):
             self._starting[(operand.scope or formula.scope)[0]] += ((position, bounds.start),)
@@ -164,6 +197,27 @@ def _between(low: Any, high: Any, memo: Any) -> Partial:
     return (low, high, None) if low == high else (-inf, inf, memo)  # NaN, as from inf - inf
 
 
+class _Threshold:
+    """`x < limit` or the like, where the limit is known: the usual shield, and so worth a short path."""
+
+    rounding = 0.0
+
+    def __init__(self, formula: Formula, operand: Bounds, limit: Bounds) -> None:
+        self._compare, self._step, self._limit = COMPARISONS[formula.op], operand.step, limit.start[0]
+        if isinstance(self._limit, np.floating) and not operand.rounding and abs(self._limit) < 2**10:
+            self._limit = float(self._limit)  # which compares with integers alike, and sooner
+        self.is_tight, self.start = operand.is_tight, self._verdict(operand.start)
+
+    def step(self, partial: Partial, at: int, index: int) -> Partial:
+        return self._verdict(self._step(partial[2], at, index))
+
+    def _verdict(self, part: Partial) -> Partial:
+        verdict = self._compare(part[0], self._limit)
+        if verdict != self._compare(part[1], self._limit):
+            return False, True, part
+        return (True, True, None) if verdict else (False, False, None)
+
+
 class _Operation:
     def __init__(self, formula: Formula, operands: list[Bounds], unknown: Partial) -> None:
         assert formula.apply is not None
@@ -177,6 +231,7 @@ class _Operation:
             self.rounding = 0.0
         elif formula.op not in _KEEP_INTEGERS:
             self.rounding = max(self.rounding, _ROUNDING)
+        self.is_tight = formula.op in (*_ORDERS, "not", "neg") and _are_tight(formula, operands)
         self.start = self._combine(tuple(each.start for each in operands))
 
     def step(self, partial: Partial, at: int, index: int) -> Partial:

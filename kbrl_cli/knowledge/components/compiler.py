@@ -71,6 +71,9 @@ class Compiler:
         steps, parameters = self._inputs(code)
         lines = [f" {name} = state[{self.parameters[name]}]" for name in parameters]
         for name in steps:
+            if (formula := self._formulas[name]).op == "act":  # which cannot fail, and is never NaN
+                lines.append(f" {name} = act[{formula.scope[0]}]")
+                continue
             lines.append(f" try: {name} = {self._steps[int(name[1:])]}")
             lines.append(f" except Exception as error: {name} = Fault(error, {name[1:]})")
         # A Fault raises on any use.

@@ -170,7 +170,7 @@ class _Mover:
 
     def _among(self, options: Mapping[int, set[Number]], exhaustive: bool) -> list[Number] | None:
         """The nearest open action of these values; unless `exhaustive`, nearest in each in turn."""
-        values = [sorted(options.get(at, [value])) for at, value in enumerate(self._target)]
+        values = [tuple(sorted(options.get(at, [value]))) for at, value in enumerate(self._target)]
         region = Region(
             self._parts, Grid(values, [tuple(range(len(v))) for v in values], self._grid.parameters)
         )

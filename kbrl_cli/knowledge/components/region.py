@@ -95,10 +95,11 @@ class Search:
             self._options.clear()
             self._completes.clear()
         self._steps, step, found = 0, self._bounds.step, []
-        start = list(map(getitem, grid.values, chosen))
+        is_tight = self._bounds.is_tight
+        start = [] if is_tight else list(map(getitem, grid.values, chosen))
         for index in grid.domains[at]:
             after = step(partial, at, index)
-            if after[2] is None:
+            if after[2] is None or is_tight:
                 is_open = not after[0]
             elif not (is_open := self._guess(act := [*start, values[index]])):
                 is_open = self._search(depth + 1, after, act + self._guesses[0][at + 1 :])
@@ -167,7 +168,10 @@ class Search:
     def _guess(self, start: list[Number]) -> bool:
         """Whether one of the guesses completes `start`."""
         holds, parameters = self.formula.evaluate, self._grid.parameters
-        return any(not holds(start + guess[len(start) :], parameters) for guess in self._guesses)
+        for guess in self._guesses:  # noqa: SIM110 (this is a hot path)
+            if not holds(start + guess[len(start) :], parameters):
+                return True
+        return False
 
     def _partial(self, chosen: Chosen, depth: int) -> Partial:
         """After the first `depth` components of the scope."""

@@ -13,11 +13,13 @@ from gymnasium import spaces
 
 from kbrl_cli.errors import UserError
 
-DEFAULT_LEVELS = 11
+LEVELS_OF_ONE, LEVELS_OF_SEVERAL = 11, 5
+"""The default for each component of a Box, by how many such components the action has."""
 WHOLE_UP_TO = 32
 """By default, a Box of integers with at most this many values keeps them all."""
 MOST_COMPONENTS = 256
 MOST_VALUES = 4096
+_MOST_HALVINGS = 16
 _HUGE = np.float64(1e18)  # a bound of this size stands for none
 
 Levels = int | tuple[float, ...] | None
@@ -113,7 +115,8 @@ class ActionSpace:
         if isinstance(levels, tuple) and not all(map(math.isfinite, levels)):
             raise UserError(f"levels must be finite numbers, not {levels}")
         components: list[Component] = []
-        tree = _describe(space, (), levels, components)
+        default = LEVELS_OF_ONE if _box_size(space) == 1 else LEVELS_OF_SEVERAL
+        tree = _describe(space, (), levels, default, components)
         if not components:
             raise UserError(f"the action space {space} has no components")
         return ActionSpace(tuple(components), tree)
@@ -162,10 +165,18 @@ class ActionSpace:
         return list(_unpack(self.tree, action, ()))
 
 
-def _describe(space: spaces.Space, path: Path, levels: Levels, found: list[Component]) -> _Block | _Parts:
+def _box_size(space: spaces.Space) -> int:
+    if isinstance(space, spaces.Dict | spaces.Tuple):
+        return sum(map(_box_size, space.values() if isinstance(space, spaces.Dict) else space))
+    return math.prod(space.shape) if isinstance(space, spaces.Box) else 0
+
+
+def _describe(
+    space: spaces.Space, path: Path, levels: Levels, default: int, found: list[Component]
+) -> _Block | _Parts:
     if isinstance(space, spaces.Dict | spaces.Tuple):
         items = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        parts = tuple((key, _describe(part, (*path, key), levels, found)) for key, part in items)
+        parts = tuple((key, _describe(part, (*path, key), levels, default, found)) for key, part in items)
         return _Parts(parts, isinstance(space, spaces.Dict))
     if isinstance(space, spaces.Box):
         low, high = space.low, space.high
@@ -195,7 +206,7 @@ def _describe(space: spaces.Space, path: Path, levels: Levels, found: list[Compo
     block = _Block(len(found), low.shape, str(space.dtype), isinstance(space, spaces.Discrete))
     for at in np.ndindex(low.shape):
         if in_box := isinstance(space, spaces.Box):
-            values = _levels(low[at], high[at], levels)
+            values = _levels(low[at], high[at], levels, default)
         elif (size := int(high[at]) - int(low[at]) + 1) > MOST_VALUES and (path or not block.is_discrete):
             raise UserError(f"a component of the action has {size:,} values: the limit is {MOST_VALUES:,}")
         else:
@@ -207,7 +218,7 @@ def _describe(space: spaces.Space, path: Path, levels: Levels, found: list[Compo
     return block
 
 
-def _levels(low: Any, high: Any, levels: Levels) -> tuple[Number, ...]:
+def _levels(low: Any, high: Any, levels: Levels, default: int) -> tuple[Number, ...]:
     """Evenly spaced from `low` to `high`. Zero, which mostly means doing nothing, replaces its nearest."""
     is_float = low.dtype.kind == "f"
     if isinstance(levels, tuple):
@@ -215,12 +226,15 @@ def _levels(low: Any, high: Any, levels: Levels) -> tuple[Number, ...]:
         return tuple(sorted(each for each in given if low <= each <= high))
     if not is_float and int(high) - int(low) < (levels or WHOLE_UP_TO):
         return tuple(range(int(low), int(high) + 1))
-    steps = (levels or DEFAULT_LEVELS) - 1
+    steps = (levels or default) - 1
     # From the bounds as they were written, so that 0.3 is the float that a rule's `0.3` is.
     first, last = (float(str(bound)) for bound in (low, high))
     inner = [float(f"{(first * (steps - at) + last * at) / steps:.15g}") for at in range(1, steps)]
     if inner and low < 0 < high:
         inner[int(np.abs(inner).argmin())] = 0.0
+    if levels is None and low == 0 and inner:
+        # The bound of a quantity is often loose, so the first step is halved for as long as it is 2 or more.
+        inner += [inner[0] / 2**times for times in range(1, _MOST_HALVINGS + 1) if inner[0] >= 2 * 2**times]
     values = {low, high, *map(type(low), inner)} if is_float else {int(low), int(high), *map(round, inner)}
     return tuple(sorted(values))
 
