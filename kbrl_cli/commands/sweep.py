@@ -37,13 +37,14 @@ GRID_OPTIONS = {
     "method": several(metavar="METHOD,", help="What advice does; teach by default."),
     "seeds": several("--seeds", "--seed", metavar="0-9,", help="Seeds and ranges of seeds; 0-4 by default."),
 }
+ExperimentFile = Annotated[
+    Path | None, typer.Argument(metavar="[EXPERIMENT.toml]", help="Flags take the place of its values.")
+]
 
 
 @takes(GRID_OPTIONS, TRAINING_OPTIONS, ENV_OPTIONS, PYTHON_RULE_OPTIONS)
 def sweep(
-    file: Annotated[
-        Path | None, typer.Argument(metavar="[EXPERIMENT.toml]", help="Flags take the place of its values.")
-    ] = None,
+    file: ExperimentFile = None,
     vary: Annotated[
         list[str] | None,
         typer.Option(metavar="KEY:A,B ...", help="To sweep: gamma:0.9,0.99 rules.tol:0,0.1."),
@@ -57,27 +58,34 @@ def sweep(
     **options: Any,
 ) -> None:
     """Train every combination over seeds, and report. The same command again resumes it."""
-    from kbrl_cli.sweeps.experiment import Experiment, read_experiment
     from kbrl_cli.sweeps.manifest import default_folder
     from kbrl_cli.sweeps.plan import plan
 
     options["vary"] = literals.pairs(vary or [], "--vary", literals.alternatives)
     flags = experiment_of({**options, "ablate": ablate})
-    if file and file.suffix != ".toml" and not file.exists():
-        raise UserError(
-            f"`{file}` is no experiment file: several values go between commas, as in --algo dqn,ppo"
-        )
-    experiment = read_experiment(file) if file else Experiment()
-    if file and experiment.reproduce.get("layout") == "controllers":
-        raise UserError(f"{file} has no learner to train: run it with `kbrl reproduce {file.stem}`")
-    if file and experiment.reproduce.get("tasks"):
-        raise UserError(f"{file} has its tasks under [reproduce]: run it with `kbrl reproduce {file.stem}`")
-    arms = plan(experiment, flags)
+    arms = plan(experiment_in(file), flags)
     folder = out or default_folder(arms, file.stem if file else None)
     if dry_run:
         _list_runs(arms, folder, as_json)
     else:
         _report(run_with_progress(arms, folder, jobs, scheduler), folder, as_json)
+
+
+def experiment_in(file: Path | None) -> "Experiment":
+    from kbrl_cli.sweeps.experiment import Experiment, read_experiment
+
+    if file is None:
+        return Experiment()
+    if file.suffix != ".toml" and not file.exists():
+        raise UserError(
+            f"`{file}` is no experiment file: several values go between commas, as in --algo dqn,ppo"
+        )
+    experiment = read_experiment(file)
+    if experiment.reproduce.get("layout") == "controllers":
+        raise UserError(f"{file} has no learner to train: run it with `kbrl reproduce {file.stem}`")
+    if experiment.reproduce.get("tasks"):
+        raise UserError(f"{file} has its tasks under [reproduce]: run it with `kbrl reproduce {file.stem}`")
+    return experiment
 
 
 def experiment_of(options: dict[str, Any]) -> "Experiment":

@@ -2,6 +2,8 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
+from itertools import groupby
 from statistics import fmean
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -23,7 +25,7 @@ from kbrl_cli.commands.options import (
     whole,
 )
 from kbrl_cli.commands.progress import progress
-from kbrl_cli.commands.sweep import GRID_OPTIONS, experiment_of
+from kbrl_cli.commands.sweep import GRID_OPTIONS, ExperimentFile, experiment_in, experiment_of
 from kbrl_cli.errors import RunError, UserError, unknown
 
 if TYPE_CHECKING:
@@ -32,12 +34,14 @@ if TYPE_CHECKING:
 DEFAULT_TRIALS, DEFAULT_EPISODES = 50, 20
 _MODES = ("agent", "rules")
 _GRID_OPTIONS = GRID_OPTIONS | {
-    "seeds": several("--seeds", "--seed", metavar="0-9,", help="Those to test winners on; 0-4 by default.")
+    "env": several(metavar="ENV,", help="Environments; one set of settings is sought for them all."),
+    "seeds": several("--seeds", "--seed", metavar="0-9,", help="Those to test winners on; 0-4 by default."),
 }
 
 
 @takes(_GRID_OPTIONS, TRAINING_OPTIONS, ENV_OPTIONS, PYTHON_RULE_OPTIONS)
 def tune(
+    file: ExperimentFile = None,
     ranges: Annotated[
         list[str] | None,
         typer.Option(
@@ -65,8 +69,7 @@ def tune(
     except ModuleNotFoundError as error:
         raise UserError(f"tune needs its extra: pip install '.[tune]' ({error})") from None
     from kbrl_cli.sweeps.driver import machines
-    from kbrl_cli.sweeps.plan import plan
-    from kbrl_cli.sweeps.tuning.plan import plan_searches
+    from kbrl_cli.sweeps.tuning.plan import fixed_names, plan_searches, starting_arms
     from kbrl_cli.sweeps.tuning.record import Budget, default_folder
 
     if mode.lower() not in _MODES:
@@ -74,14 +77,20 @@ def tune(
     if minutes is not None and not 0 < minutes < math.inf:
         raise UserError(f"--minutes should be a positive number, not {minutes}")
     alone = mode.lower() == "rules"
-    if alone and options.keys() & {"algo", "method", "hyperparams"}:
+    experiment = experiment_in(file)
+    named = {
+        *options,
+        *(name.partition(".")[0] for grid in (experiment, *experiment.arms) for name in grid.choices),
+    }
+    if alone and named & {"algo", "method", "hyperparams"}:
         raise UserError("--mode rules has no learner: leave out --algo, --method and --hyperparams")
-    if alone or episodes:
+    if episodes or (alone and "final_episodes" not in named):
         options.setdefault("final_episodes", episodes or options.get("eval_episodes", DEFAULT_EPISODES))
 
-    fixed = {*options, *options.get("hyperparams", ()), *(f"rules.{n}" for n in options.get("constants", ()))}
+    flags = experiment_of(options)
+    fixed = fixed_names(experiment, flags)
     given = literals.pairs(ranges or [], "--tune", str)
-    searches = plan_searches(plan(experiment_of(options)), given, fixed, default_ranges, alone)
+    searches = plan_searches(starting_arms(experiment, flags), given, fixed, default_ranges, alone)
     folder = out or default_folder(searches, alone)
     budget = Budget(trials=trials or (None if minutes else DEFAULT_TRIALS), minutes=minutes)
     with machines(jobs, scheduler) as where, progress(folder) as show:
@@ -96,6 +105,7 @@ def tune(
 def _report(tuned: "Tuned", about: dict[str, Any], as_json: bool) -> None:
     from kbrl_cli.commands.report import show
     from kbrl_cli.reports.report import write_report
+    from kbrl_cli.sweeps.tuning.search import task_names
 
     report = write_report(tuned.sweep) if tuned.sweep and any(w.returns for w in tuned.winners) else None
     figures = [_figures(winner, tuned.sweep is None) for winner in tuned.winners]
@@ -104,8 +114,9 @@ def _report(tuned: "Tuned", about: dict[str, Any], as_json: bool) -> None:
         about |= {"best": main["best"], "preset": main["preset"], "tuned": figures, "sweep": tuned.sweep}
         output.print_json({**(report.as_json() if report else {}), **about})
         return
-    for own in figures:
-        _show_winner(own)
+    for _, own in groupby(zip(tuned.winners, figures, strict=True), lambda pair: pair[0].preset):
+        winners, tasks = zip(*own, strict=True)
+        _show_winner(tasks, task_names([winner.arm for winner in winners]))
     if report:
         show(report)
 
@@ -113,7 +124,7 @@ def _report(tuned: "Tuned", about: dict[str, Any], as_json: bool) -> None:
 def _figures(winner: "Winner", rules_alone: bool) -> dict[str, Any]:
     search = winner.search
     statuses = Counter(trial.status for trial in search.trials)
-    labels = {name: search.arm.labels[name] for name in ("env", "obs", "algo", "rules", "method")}
+    labels = {name: winner.arm.labels[name] for name in ("env", "obs", "algo", "rules", "method")}
     return labels | {
         **({"algo": None, "method": None} if rules_alone else {}),
         "best": winner.values,
@@ -128,16 +139,20 @@ def _figures(winner: "Winner", rules_alone: bool) -> dict[str, Any]:
     }
 
 
-def _show_winner(own: dict[str, Any]) -> None:
+def _show_winner(tasks: Sequence[dict[str, Any]], names: list[str]) -> None:
     from kbrl_cli.injection.methods import BASELINE
 
-    rules = "no rules" if own["method"] == BASELINE.name else f"{own['rules']} ({own['method'] or 'alone'})"
+    own, files = tasks[0], ", ".join(dict.fromkeys(task["rules"] for task in tasks))
+    rules = "no rules" if own["method"] == BASELINE.name else f"{files} ({own['method'] or 'alone'})"
+    envs = f"{len(tasks)} tasks" if tasks[1:] else own["env"]
     title = (
-        f"{own['algo'] or 'the rules'} on {own['env']}, {rules}: "
+        f"{own['algo'] or 'the rules'} on {envs}, {rules}: "
         f"{output.counted(own['trials'], 'trial')}, {own['pruned']:,} pruned, {own['failed']:,} failed"
     )
     rows = [[name, own["start"][name], value] for name, value in own["best"].items()]
-    rows.append(["return on unseen seeds", _summary(own["start_returns"]), _summary(own["returns"])])
+    for name, task in zip(names, tasks, strict=True):
+        what = "return on unseen seeds" + f": {name}" * bool(tasks[1:])
+        rows.append([what, _summary(task["start_returns"]), _summary(task["returns"])])
     output.print_table(["", "start", "tuned"], rows, title)
     print(f"Use them with --preset {own['preset']}\n")
 

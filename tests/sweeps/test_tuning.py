@@ -20,6 +20,7 @@ from kbrl_cli.sweeps.tuning.preset_file import preset_text
 from kbrl_cli.sweeps.tuning.ranges import Choices, Interval, parse_range
 from kbrl_cli.sweeps.tuning.record import Budget
 from kbrl_cli.sweeps.tuning.runner import Runner
+from kbrl_cli.sweeps.tuning.scale import Scale
 from kbrl_cli.sweeps.tuning.space import default_learner_ranges
 
 WRONG_SIGN = """\
@@ -77,9 +78,9 @@ def test_each_learners_default_trials_can_run_and_survive_the_preset_file(algo, 
     assert "learning_rate" in search.ranges
     assert not search.ranges.keys() & {"gamma", "net_arch", "batch_size"}
     for _ in range(5):
-        settings = search.settings(search.add_trial())
+        settings = search.settings(search.add_trial(), *search.arms)
         refuse_no_update(settings)
-        (tmp_path / "best.toml").write_text(preset_text(settings, rules_alone=False))
+        (tmp_path / "best.toml").write_text(preset_text([settings], rules_alone=False))
         again = resolve(env="CartPole-v1", algo=algo, preset=str(tmp_path / "best.toml"))
         assert again.hyperparams == settings.hyperparams
 
@@ -139,6 +140,44 @@ def test_arms_get_equal_trials_and_only_their_winners_are_reported_on_unseen_see
     assert "made with other settings" in kbrl(f"tune {options} --tune gamma:0.8..0.99", status=2)
 
 
+def test_several_tasks_get_one_preset_from_trials_that_run_on_each(kbrl, monkeypatch):
+    monkeypatch.setattr(tuner, "_ROUNDS", (1,))
+    Path("tasks.toml").write_text('env = ["cartpole", "gridworld"]\nseeds = 3\nhyperparams.gamma = 0.9')
+    tuned = kbrl(f"tune tasks.toml {SHORT} --trials 2 --out tuning")
+    first, second = tuned["tuned"]
+    assert (first["env"], second["env"], len(second["returns"])) == ("cartpole", "gridworld", 1)
+    assert (
+        first["best"] == second["best"] and "learning_rate" in first["best"] and "gamma" not in first["best"]
+    )
+    assert first["start"]["learning_rate"] == resolve(env="Acrobot-v1").hyperparams["learning_rate"]
+    configs = list(Path(tuned["sweep"]).glob("*/config.json"))
+    assert len(configs) == 2 and tuned["preset"] == "tuning/best.toml"
+    for used in (json.loads(path.read_text())["settings"] for path in configs):
+        assert resolve(env=used["env"], preset=tuned["preset"]).hyperparams == used["hyperparams"]
+    trials = pd.read_csv("tuning/trials.csv")
+    assert trials.score.between(0, 1).all()
+    assert (trials["score on gridworld"] < 0).all() and (trials["score on cartpole"] > 0).all()
+
+
+def test_what_every_environment_has_is_tuned_apart_and_the_rest_is_part_of_a_task():
+    arms = [{"env": env, "rules": ["none", f"{env}.bc"]} for env in ("cartpole", "gridworld")]
+    searches = searches_of(
+        {"gamma": "0.9..0.99"}, arms=arms, algo=["dqn", "ppo"], preset="sb3", decay_steps=9
+    )
+    assert [[arm.settings.rules for arm in search.arms] for search in searches] == [
+        ["none", "none"],
+        ["cartpole.bc", "gridworld.bc"],
+    ] * 2
+
+
+def test_the_common_scale_runs_from_random_play_to_the_best_trial_in_any_units():
+    for unit in (1, 1000):
+        scale = Scale.of([[10 * unit, 0.5, -200], [6 * unit, 1, -200]], [[2 * unit, 0, -200]] * 2)
+        assert scale.score([10 * unit, 0.5, -200]) == pytest.approx((1 + 0.5 + 0) / 3)
+        assert scale.score([-1e9 * unit, 1, -200]) == pytest.approx((0 + 1 + 0) / 3)
+    assert Scale.of([[-5, 1], [-9, 3]], [[0, None]] * 2).score([-6, 2]) == (0.75 + 0.5) / 2
+
+
 class Lottery:
     """Runs that return `worth(constant, seed)`, and take a minute each on a clock of their own."""
 
@@ -160,13 +199,12 @@ class Lottery:
             yield job.name, ""
 
 
-def tune_constant(folder, machines, choices, trials=None, minutes=None):
+def tune_constant(folder, machines, choices, trials=None, minutes=None, env="cartpole"):
     (folder / "pole.bc").write_text(WRONG_SIGN)
-    arms = plan(parse_experiment({"env": "cartpole", "rules": str(folder / "pole.bc")}))
+    arms = plan(parse_experiment({"env": env, "rules": str(folder / "pole.bc")}))
     searches = plan_searches(arms, {"damping": choices}, (), False, True)
     budget = Budget(trials=trials, minutes=minutes)
-    (winner,) = tuner.tune(searches, folder / "tuning", machines, budget, lambda *_: None, True).winners
-    return winner
+    return tuner.tune(searches, folder / "tuning", machines, budget, lambda *_: None, True).winners[0]
 
 
 def test_a_leader_that_was_lucky_loses_on_further_seeds(tmp_path):
@@ -176,6 +214,23 @@ def test_a_leader_that_was_lucky_loses_on_further_seeds(tmp_path):
     winner = tune_constant(tmp_path, Lottery(worth), "1,2", trials=8)
     assert winner.search.values(winner.search.leaders(1)[0]) == {"rules.damping": 1}
     assert (winner.values, winner.returns) == ({"rules.damping": 2}, [10] * 5)
+
+
+def test_a_task_with_large_returns_does_not_outvote_the_others(tmp_path):
+    worths = {"CartPole-v0": [0, 1000, 900], "cartpole": [0, 0, 1], "cartpole-v2": [1, 0, 1]}
+
+    class TwoAtOnce(Lottery):
+        def slots(self):
+            return 2
+
+        def run(self, jobs, folder, hear):
+            for job in jobs:
+                self.worth = lambda constant, seed, job=job: worths[job.settings["env"]][int(constant)]
+                yield from super().run([job], folder, hear)
+
+    winner = tune_constant(tmp_path, TwoAtOnce(None), "1,2", trials=6, env=list(worths))
+    assert winner.values == {"rules.damping": 2}
+    assert [len(trial.scores) for trial in winner.search.trials] == [3] * 6
 
 
 def test_the_minutes_cover_the_last_runs_too_and_are_not_spent_twice(tmp_path, monkeypatch):
@@ -258,13 +313,16 @@ def test_a_tuning_killed_at_random_loses_no_finished_trial(kbrl, harness):
         ("--mode rules --rules cartpole.bc", "there is nothing to tune"),
         ("--mode rules --rules shield.bc", "a search for return could loosen"),
         ("--algo ppo -n 10", "rollout"),
+        ("--env cartpole,gridworld --preset zoo.yml", "start with different values of gamma"),
         ("--minutes 0", "should be a positive number"),
         ("--seeds 1000000000", "are the search's own"),
     ],
 )
 def test_mistakes_are_refused_before_any_folder_is_made(kbrl, options, cause):
     Path("shield.bc").write_text("let limit := 0.1.\n-move(left) if pole_angle > limit.")
-    assert cause in kbrl(f"tune --env cartpole {options}", status=2)
+    Path("zoo.yml").write_text("CartPole-v1: {gamma: 0.9}\nkbrl/GridWorld-v0: {gamma: 0.8}")
+    env = "" if "--env" in options else "--env cartpole"
+    assert cause in kbrl(f"tune {env} {options}", status=2)
     assert not Path("kbrl-runs").exists()
 
 

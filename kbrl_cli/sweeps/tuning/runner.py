@@ -57,5 +57,8 @@ class Runner:
         with reading(path := self._result(name)):
             return float(read_json(path)["mean_return" if self.rules_alone else "final_return"])
 
+    def random_return(self, name: str) -> float | None:
+        return read_json(self._result(name)).get("random_return")
+
     def _result(self, name: str) -> Path:
         return self.folder / name / (RULE_SCORES if self.rules_alone else SUMMARY)

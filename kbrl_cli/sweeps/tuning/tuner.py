@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Collection
 from contextlib import closing
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 from statistics import fmean, median
 from typing import Any
@@ -32,10 +33,11 @@ _MOST_FAILURES_IN_A_ROW = 5
 
 @dataclass(frozen=True)
 class Winner:
-    """The returns are the last model's, one for each unseen seed whose run finished."""
+    """On the task of `arm`. The returns are the last model's, one for each unseen seed whose run finished."""
 
     search: Search
     trial: Trial
+    arm: Arm
     preset: Path
     returns: list[float]
     start_returns: list[float]
@@ -64,10 +66,11 @@ def tune(
     fixed: Collection[str] = (),
 ) -> Tuned:
     """Do what `folder` lacks. `show` is given the share of the search that is done, and a few words."""
-    if max(seed for search in searches for seed in search.arm.seeds) >= RETRIAL_SEEDS:
+    arms = [arm for search in searches for arm in search.arms]
+    if max(seed for arm in arms for seed in arm.seeds) >= RETRIAL_SEEDS:
         raise UserError(f"the seeds from {RETRIAL_SEEDS:,} on are the search's own: give lower --seeds")
     if not rules_alone:
-        where.fit([max(memory_needed(search.arm.settings) for search in searches)] * where.slots())
+        where.fit([max(memory_needed(arm.settings) for arm in arms)] * where.slots())
     with locked(folder, RECORD):
         tuner = _Tuner(searches, folder, Runner(where, folder / "trials", rules_alone, fixed), budget, show)
         try:
@@ -90,17 +93,20 @@ class _Tuner:
     def search(self) -> None:
         """Keep every slot busy until the budget is spent. Trials that failed before are tried again."""
         waiting = [(s, t) for s in self._searches for t in s.trials if t.status in ("running", "failed")]
+        # A stage of a trial is a job for each task, and is assessed when the last of those has ended.
+        queued: list[tuple[Search, Trial, Job]] = []
         running: dict[str, tuple[Search, Trial, float]] = {}
         jobs: list[Job] = []
 
         def fill_slots() -> None:
             while len(running) < self._runner.where.slots():
-                if not (chosen := waiting.pop(0) if waiting else self._new_trial()):
-                    break
-                search, trial = chosen
-                trial.status, trial.error = "running", ""
-                jobs.append(self._job(search, trial, TRIAL_SEEDS + trial.number, self._pause(search, trial)))
-                running[jobs[-1].name] = search, trial, time.monotonic()
+                if not queued:
+                    if not (chosen := waiting.pop(0) if waiting else self._new_trial()):
+                        break
+                    queued.extend((*chosen, job) for job in self._next_stage(*chosen))
+                search, trial, job = queued.pop(0)
+                jobs.append(job)
+                running[job.name] = search, trial, time.monotonic()
             self._save()
             self._show_search()
 
@@ -109,9 +115,13 @@ class _Tuner:
             for name, error in endings:
                 search, trial, since = running.pop(name)
                 trial.seconds += time.monotonic() - since
-                self._assess(search, trial, name, error)
-                if trial.status == "running":
-                    waiting.insert(0, (search, trial))
+                if error:
+                    trial.error = error
+                    queued[:] = [each for each in queued if each[1] is not trial]
+                if not any(each[1] is trial for each in (*queued, *running.values())):
+                    self._assess(search, trial)
+                    if trial.status == "running":
+                        waiting.insert(0, (search, trial))
                 fill_slots()
         self._record.spent = self._budget
         self._save()
@@ -143,34 +153,41 @@ class _Tuner:
             leaders = _leader_count(search)
             retrials = leaders * _ROUNDS[0] + _survivors(leaders) * (_ROUNDS[-1] - _ROUNDS[0])
             # The start's runs cost as much as trials, and the winner's twice that for their evaluations.
-            later += median(seconds or [0]) * (retrials + 3 * len(search.arm.seeds))
+            later += median(seconds or [0]) * (retrials + 3 * len(search.arms[0].seeds))
         allowed = max(60 * minutes - later / self._runner.where.slots(), 30 * minutes)
         return (time.monotonic() - self._began) / allowed
 
-    def _pause(self, search: Search, trial: Trial) -> int | None:
-        """The step at which the trial is next compared with the others."""
-        stage = len(trial.interim_scores) + 1
-        return search.arm.settings.steps * stage // _STAGES if stage < _STAGES and trial.draws else None
+    def _next_stage(self, search: Search, trial: Trial) -> list[Job]:
+        trial.status, trial.error = "running", ""
+        seed = TRIAL_SEEDS + trial.number
+        return [self._job(search, trial, arm, seed, _pause(trial, arm)) for arm in search.arms]
 
-    def _job(self, search: Search, trial: Trial, seed: int, pause_after: int | None = None) -> Job:
-        return self._runner.job(_run_name(search, trial, seed), search.settings(trial), seed, pause_after)
+    def _job(self, search: Search, trial: Trial, arm: Arm, seed: int, pause_after: int | None = None) -> Job:
+        return self._runner.job(_run_name(arm, trial, seed), search.settings(trial, arm), seed, pause_after)
 
-    def _assess(self, search: Search, trial: Trial, name: str, error: str) -> None:
-        """Take in a trial's run, which has failed, finished or paused."""
-        folder, pause = self._runner.folder / name, self._pause(search, trial)
-        if error:
-            trial.status, trial.error = "failed", error
+    def _assess(self, search: Search, trial: Trial) -> None:
+        """Take in a trial's runs, which have failed, finished or paused."""
+        runner = self._runner
+        pauses = {
+            _run_name(arm, trial, TRIAL_SEEDS + trial.number): _pause(trial, arm) for arm in search.arms
+        }
+        if trial.error:
+            trial.status = "failed"
             latest = [each.status for each in search.trials if each.status != "running"]
             if latest[-_MOST_FAILURES_IN_A_ROW:] == ["failed"] * _MOST_FAILURES_IN_A_ROW:
                 raise self._failure(f"{_MOST_FAILURES_IN_A_ROW} trials in a row failed")
-        elif pause is None or self._runner.finished(name):
-            trial.status, trial.score = "done", self._runner.score(name)
+        elif all(pause is None or runner.finished(name) for name, pause in pauses.items()):
+            trial.status, trial.scores = "done", [runner.score(name) for name in pauses]
+            trial.random_returns = [runner.random_return(name) for name in pauses]
         else:
-            trial.interim_scores.append(score(folder, pause))
+            trial.interim_scores.append(
+                [score(runner.folder / name, pause or 0) for name, pause in pauses.items()]
+            )
             if search.should_prune(trial):
                 trial.status = "pruned"
                 self._save()
-                (folder / CHECKPOINT).unlink(missing_ok=True)
+                for name in pauses:
+                    (runner.folder / name / CHECKPOINT).unlink(missing_ok=True)
 
     def _failure(self, what: str) -> RunError:
         self._save()
@@ -185,7 +202,7 @@ class _Tuner:
         ended = sum(trial.status != "running" for trial in trials)
         planned = sum((self._budget.trials or math.inf) if s.ranges else 1 for s in self._searches)
         share = max(ended / planned, self._share_of_time(self._budget.minutes or math.inf))
-        scores = [trial.score for trial in trials if trial.score is not None]
+        scores = [each for search in self._searches for each in search.scores().values()]
         self._show(min(share, 1), f"{ended:,} trials" + (f", best score {max(scores):.4g}" if scores else ""))
 
     def choose(self) -> list[Trial]:
@@ -196,7 +213,11 @@ class _Tuner:
         for seeds in (range(RETRIAL_SEEDS, RETRIAL_SEEDS + count) for count in _ROUNDS):
             rivals = [(s, own) for s, own in zip(self._searches, leaders, strict=True) if len(own) > 1]
             self._finish(
-                [self._job(search, trial, seed) for search, own in rivals for trial in own for seed in seeds],
+                [
+                    self._job(search, trial, arm, seed)
+                    for search, own in rivals
+                    for trial, arm, seed in product(own, search.arms, seeds)
+                ],
                 "trying the leaders on further seeds",
             )
             for search, own in rivals:
@@ -205,8 +226,11 @@ class _Tuner:
         return [own[0] for own in leaders]
 
     def _mean_score(self, search: Search, trial: Trial, seeds: range) -> float:
-        names = [_run_name(search, trial, seed) for seed in seeds]
-        return fmean(map(self._runner.score, names)) if all(map(self._runner.finished, names)) else -math.inf
+        names = [[_run_name(arm, trial, seed) for arm in search.arms] for seed in seeds]
+        if not all(self._runner.finished(name) for own in names for name in own):
+            return -math.inf
+        scorer = search.scorer()
+        return fmean(scorer([self._runner.score(name) for name in own]) for own in names)
 
     def _finish(self, jobs: list[Job], purpose: str) -> dict[str, str]:
         """Run those that are unfinished, and give the causes of any failures."""
@@ -220,41 +244,50 @@ class _Tuner:
 
     def test(self, chosen: list[Trial]) -> Tuned:
         """Write the presets, and run the winners and the starting settings on the user's seeds."""
-        runner, pairs = self._runner, list(zip(self._searches, chosen, strict=True))
-        presets = [self._folder / f"{search.arm.name if pairs[1:] else 'best'}.toml" for search, _ in pairs]
-        for path, (search, trial) in zip(presets, pairs, strict=True):
-            write_text(path, preset_text(search.settings(trial), runner.rules_alone))
+        runner, presets = self._runner, {}
+        for search, trial in zip(self._searches, chosen, strict=True):
+            path = presets[search.name] = self._folder / f"{search.name if chosen[1:] else 'best'}.toml"
+            write_text(
+                path, preset_text([search.settings(trial, arm) for arm in search.arms], runner.rules_alone)
+            )
+        tests = [(s, trial, arm) for s, trial in zip(self._searches, chosen, strict=True) for arm in s.arms]
 
-        def jobs(search: Search, trial: Trial) -> list[Job]:
-            return [self._job(search, trial, seed) for seed in sorted(search.arm.seeds)]
+        def jobs(search: Search, trial: Trial, arm: Arm) -> list[Job]:
+            return [self._job(search, trial, arm, seed) for seed in sorted(arm.seeds)]
 
         def returns(own: Runner, names: list[str]) -> list[float]:
             return [own.final_return(name) for name in names if own.finished(name)]
 
         if runner.rules_alone:
             sweep, final = None, runner
-            names = [[job.name for job in jobs(*pair)] for pair in pairs]
-            errors = self._finish([job for pair in pairs for job in jobs(*pair)], "testing the winners")
+            names = [[job.name for job in jobs(*test)] for test in tests]
+            errors = self._finish([job for test in tests for job in jobs(*test)], "testing the winners")
         else:
-            arms = [replace(search.arm, settings=search.settings(trial)) for search, trial in pairs]
+            arms = [replace(arm, settings=search.settings(trial, arm)) for search, trial, arm in tests]
             sweep = self._folder / f"winners-{digest([arm.name for arm in arms])}"
             final, names = replace(runner, folder=sweep), [_run_names(arm) for arm in arms]
             errors = run_sweep(
                 arms, sweep, runner.where, lambda now: self._show(1, f"testing the winners: {now.share:.0%}")
             ).errors
-        starts = [jobs(search, search.trials[0]) if trial.number else [] for search, trial in pairs]
+        starts = [jobs(search, search.trials[0], arm) if trial.number else [] for search, trial, arm in tests]
         self._finish([job for own in starts for job in own], "testing the starting settings")
 
         winners = []
-        for (search, trial), preset, own, start in zip(pairs, presets, names, starts, strict=True):
+        for (search, trial, arm), own, start in zip(tests, names, starts, strict=True):
             tuned = returns(final, own)
             before = returns(runner, [job.name for job in start]) if start else tuned
-            winners.append(Winner(search, trial, preset, tuned, before))
+            winners.append(Winner(search, trial, arm, presets[search.name], tuned, before))
         return Tuned(winners, sweep, errors)
 
 
-def _run_name(search: Search, trial: Trial, seed: int) -> str:
-    return seeded_name(f"{search.arm.name}-trial{trial.number}", seed)
+def _pause(trial: Trial, arm: Arm) -> int | None:
+    """The step at which the trial is next compared with the others."""
+    stage = len(trial.interim_scores) + 1
+    return arm.settings.steps * stage // _STAGES if stage < _STAGES and trial.draws else None
+
+
+def _run_name(arm: Arm, trial: Trial, seed: int) -> str:
+    return seeded_name(f"{arm.name}-trial{trial.number}", seed)
 
 
 def _run_names(arm: Arm) -> list[str]:
