@@ -30,8 +30,14 @@ class Possibilities:
 
 
 def cancels_advice(reasoner: Reasoner, fluents: bytes) -> bool:
+    """Advice with an `else` rule below it is meant to give way."""
     decision = reasoner.decide(fluents)
-    return not decision.advice <= decision.allowed
+    cancelled = decision.advice - decision.allowed
+    statements = reasoner.program.statements
+    return any(
+        statements[position].advises and position not in reasoner.links and not cancelled.isdisjoint(ids)
+        for position, ids in (decision.fired if cancelled else ())
+    )
 
 
 def _has_no_model(reasoner: Reasoner, fluents: bytes) -> bool:

@@ -37,7 +37,8 @@ class Reasoner:
         show = "#show kbrl_fired/2." + " #show advise/1. #show forbid/1." * bool(program.blocks)
         self._solver = ground(program, [*translate(program, without), *traces(program), (show, None)])
         self._actions = {action.key: action for action in program.actions}
-        self._links = {program.positions[rule.node] for rule in program.rules if rule.link is not None}
+        self.links = {program.positions[rule.node] for rule in program.rules if rule.link is not None}
+        """The positions of the rules that an `else` rule follows."""
         self._meanings: dict[str, tuple[str, list[Say]]] = {}
         self._decisions: WeakValueDictionary[tuple[Say, ...], Decision] = WeakValueDictionary()
         cached = lru_cache(cache_size(len(program.world.actions), len(program.observed)))
@@ -50,10 +51,10 @@ class Reasoner:
     ) -> Decision:
         """`more` is what Python functions say in the same state. `legal` ids matter to `else` rules alone."""
         decision = self._combine(self.says(fluents) + more if more or legal else self._says(fluents))
-        if not self._links or self.program.conditions:
+        if not self.links or self.program.conditions:
             return decision
         final = decision if legal is None else decision.within(legal)
-        said = (ids for position, ids in decision.fired if position in self._links)
+        said = (ids for position, ids in decision.fired if position in self.links)
         # Clingo knew only the shields of the model at hand, so it is asked again with what is allowed.
         if any(final.dead_end or ids.isdisjoint(final.allowed) for ids in said):
             return self._combine(self.says(fluents, final.allowed) + more)
