@@ -60,6 +60,11 @@ def _show(result: "CheckResult", title: str) -> None:
         rows = [(r.line or "", r.kind, f"{r.fired / steps:.1%}", _clip(r.text)) for r in result.rules]
         output.print_table(("line", "kind", "fired", "rule"), rows, title)
         print()
+    if result.ranges:
+        output.print_table(
+            ("value", "least", "greatest"), [(name, *ends) for name, ends in result.ranges.items()]
+        )
+        print()
     counts = list(result.play["rules"].counts)
     output.print_table(
         ("policy", "return", "episodes", "advised", "shielded", *counts),

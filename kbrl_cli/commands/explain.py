@@ -1,5 +1,6 @@
 """`kbrl explain`: what the rules say in one state, and why."""
 
+import json
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -122,11 +123,16 @@ def _show(explanation: "Explanation", program: "Program") -> None:
     if explanation.dead_end:
         remedy = f"the fallback allows {_actions(explanation.allowed, program)}"
         print(f"This is a dead end: {remedy if explanation.allowed else 'the file has no fallback'}.")
+    if explanation.values:
+        print(f"values:    {_values(explanation.values)}")
     outcomes = [(a, _outcome(a, explanation)) for a in (*explanation.fired, *explanation.derived)]
     outcomes += [
         (a, f"blocked for {_few(a.heads)} by its default `{a.default}`") for a in explanation.blocked
     ]
-    outcomes += [(account, "does not fire") for account in explanation.silent[:20]]
+    outcomes += [
+        (a, f"is not reached: line {a.settled_by} gave advice" if a.settled_by else "does not fire")
+        for a in explanation.silent[:20]
+    ]
     for account, outcome in sorted(outcomes, key=lambda each: each[0].line):
         if account.kind != "cloud":
             print(f"\n{f'line {account.line}: ' if account.line else ''}{account.text[:200]}\n  {outcome}")
@@ -167,7 +173,10 @@ def _reason(reason: "Reason") -> str:
 
 
 def _values(values: dict[str, Any]) -> str:
-    shown = {name: str(v).lower() if isinstance(v, bool) else f"{v:.6g}" for name, v in values.items()}
+    shown = {
+        name: f"{v:.6g}" if type(v) is float else json.dumps(v, ensure_ascii=False)
+        for name, v in values.items()
+    }
     return ", ".join(f"{name} = {value}" for name, value in shown.items())
 
 

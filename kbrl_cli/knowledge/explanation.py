@@ -13,15 +13,18 @@ import numpy as np
 
 from kbrl_cli.knowledge.checking.clouds import CloudRules
 from kbrl_cli.knowledge.checking.codegen import tuple_of
+from kbrl_cli.knowledge.checking.entries import readable
+from kbrl_cli.knowledge.checking.names import FUNCTIONS, with_values
 from kbrl_cli.knowledge.checking.observed import Observed
 from kbrl_cli.knowledge.checking.runtime import Episode, Fault
+from kbrl_cli.knowledge.checking.state_parts import StatePart
 from kbrl_cli.knowledge.checking.terms import ANYTHING, CheckedRule, Condition, Pattern, variables_in
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import RuleError
 from kbrl_cli.knowledge.parsing import syntax
 from kbrl_cli.knowledge.rules import Rules
 from kbrl_cli.knowledge.solving.grounding import ground
-from kbrl_cli.knowledge.solving.translate import Line, clause, head_of, translate
+from kbrl_cli.knowledge.solving.translate import Line, clause, given, head_of, translate
 
 CLOUD_DRAWS = 10_000
 _MOST_REASONS = 12
@@ -52,6 +55,8 @@ class Account:
     because: list[Reason] = field(default_factory=list)
     default: str | None = None
     """The default that blocked it, if one did."""
+    settled_by: int | None = None
+    """For an `else` rule that was not reached, the line above it that advised something allowed."""
     advises: bool = False
     forbids: bool = False
 
@@ -80,6 +85,8 @@ class Explanation:
     silent: list[Account] = field(default_factory=list)
     clouds: list[CloudAccount] = field(default_factory=list)
     cloud_distribution: dict[int, float] = field(default_factory=dict)
+    values: dict[str, Any] = field(default_factory=dict)
+    """What is defined by its own past, `step`, the features and `progress`."""
     notes: list[str] = field(default_factory=list)
 
 
@@ -94,7 +101,9 @@ def explain(rules: Rules, decision: Decision, fluents: bytes, state: State | Non
         true_fluents=rules.reasoner.true_fluents(fluents),
         facts=[f"holds({each.pattern})." for each in compress(program.observed, fluents)],
     )
-    evidence = _Evidence(rules, fluents, state)
+    evidence = _Evidence(rules, fluents, state, decision.allowed)
+    if state:
+        result.values = rules.state(state[0], state[2])
     fired = dict(decision.fired)
     for index, rule in enumerate(program.rules):
         position = program.positions.get(rule.node)
@@ -111,7 +120,9 @@ def explain(rules: Rules, decision: Decision, fluents: bytes, state: State | Non
                     replace(evidence.account(rule, found), default=rule.conditions[at].node.span.text)
                 )
         if not outcomes and position is not None:
-            result.silent.append(replace(evidence.account(rule, {}), because=evidence.first_failure(rule)))
+            line = _settled_by(rules, decision, position)
+            because = [] if line else evidence.first_failure(rule)
+            result.silent.append(replace(evidence.account(rule, {}), because=because, settled_by=line))
     for position, ids in fired.items():
         info = rules.statements[position]
         names = list(dict.fromkeys(map(program.action_name, sorted(ids))))
@@ -121,6 +132,16 @@ def explain(rules: Rules, decision: Decision, fluents: bytes, state: State | Non
     if state and rules.clouds.rules:
         _explain_clouds(result, rules.clouds, program.observe(*state)[1])
     return result
+
+
+def _settled_by(rules: Rules, decision: Decision, position: int) -> int | None:
+    """The line of the rule, above an `else` rule in its chain, whose advice stands."""
+    fired, above = dict(decision.fired), rules.program.above
+    while position in above:
+        position = above[position]
+        if not decision.allowed.isdisjoint(fired.get(position, ())):
+            return rules.statements[position].line
+    return None
 
 
 def _explain_clouds(result: Explanation, clouds: CloudRules, inputs: tuple[float, ...]) -> None:
@@ -143,7 +164,7 @@ Instances = dict[str, list[tuple[int, str]]]
 class _Evidence:
     """Asks clingo which instances of each rule fired, and which a default blocked."""
 
-    def __init__(self, rules: Rules, fluents: bytes, state: State | None) -> None:
+    def __init__(self, rules: Rules, fluents: bytes, state: State | None, allowed: frozenset[int]) -> None:
         program = rules.program
         self._program, self._state = program, state
         self._observed = {each.pattern.key: each for each in (*program.observed, *program.facts)}
@@ -152,7 +173,7 @@ class _Evidence:
         solver = ground(program, [*translate(program, rules.reasoner.without), *lines, show])
         self._true: set[str] = set()
         self.outcomes: dict[int, dict[int, Instances]] = defaultdict(dict)
-        for atom in sorted(solver.consequences(fluents) or ()):
+        for atom in sorted(solver.consequences(fluents, given(program, allowed)) or ()):
             if match := _BECAUSE.fullmatch(atom):
                 index, outcome, at = map(int, match.groups()[:3])
                 self.outcomes[index].setdefault(outcome, {}).setdefault(match[4], []).append((at, match[5]))
@@ -193,16 +214,17 @@ class _Evidence:
         for node in _quantities(observed.node):
             # A constant such as `left` has no value, nor has an index that a guard keeps from being read.
             with suppress(RuleError):
-                value = expressions.named(expressions.scalar(node, observed.bindings), node.span)
-                if node is not observed.node:
-                    text = re.sub(
-                        r"\b[A-Z]\w*", lambda m: str(observed.bindings.get(m[0], m[0])), node.span.text
-                    )
-                    codes[text] = value.code
+                part = expressions.lower(node, observed.bindings)
+                if isinstance(part, StatePart) and part.layout is None and part.keys:
+                    code = part.whole(expressions.code, node.span)
+                else:
+                    value = expressions.named(expressions.scalar(node, observed.bindings), node.span)
+                    code = value.raw or value.code
+                if node is not observed.node or isinstance(part, StatePart):
+                    codes[with_values(node, observed.bindings)] = code
         values = expressions.code.function(tuple_of(codes.values()))(*self._state)
         return {
-            # The shortest digits that give this float back: 0.7, not 0.699999988.
-            text: float(str(value)) if isinstance(value, np.floating) else value
+            text: readable(value)
             for text, value in zip(codes, values, strict=True)
             if not isinstance(value, Fault)
         }
@@ -210,7 +232,7 @@ class _Evidence:
 
 def _quantities(node: syntax.Node) -> Iterator[syntax.Node]:
     """The names, readings and aggregates that an expression is made of."""
-    is_function = isinstance(node, syntax.Atom) and node.name in ("abs", "min", "max", "sqrt", "sin", "cos")
+    is_function = isinstance(node, syntax.Atom) and node.args and node.name in (*FUNCTIONS, "min", "max")
     if isinstance(node, syntax.Atom | syntax.Index | syntax.Aggregate) and not is_function:
         yield node
     else:

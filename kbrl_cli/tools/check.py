@@ -7,6 +7,7 @@ from math import hypot, sqrt
 from operator import itemgetter
 from random import Random
 from statistics import fmean, variance
+from textwrap import shorten
 
 from kbrl_cli.envs.catalog import is_atari
 from kbrl_cli.injection.steering import Steering
@@ -54,7 +55,7 @@ class PolicyResult:
     steps: int
     advised_share: float
     shielded_share: float
-    counts: dict[str, int]
+    counts: dict[str, float]
 
 
 @dataclass
@@ -82,6 +83,10 @@ class CheckResult:
     coverage: float = 0.0
     """The share of states in the rules' own play where they advise or forbid."""
     worse_than_random: bool = False
+    stuck: int = 0
+    """How many episodes stopped in a dead end that no fallback led out of."""
+    ranges: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The least and greatest value in play of each feature, and of `progress`."""
     steps: int = 0
     """All that were played."""
     play: dict[str, PolicyResult] = field(default_factory=dict)
@@ -99,6 +104,7 @@ def check_rules(knowledge: Knowledge, episodes: int | None = None, seed: int = 0
         chance = recorder.play("random", seeds, steps) if rules.has_advice else alone
     result = CheckResult(play={"rules": alone, "random": chance}, steps=recorder.steps)
     result.coverage, result.faults = recorder.coverage, list(recorder.faults.values())
+    result.stuck, result.ranges = recorder.stuck, recorder.ranges
     result.rules = [
         RuleActivity(rule.line, rule.text, rule.kind, recorder.fired[at], at not in possible.never_fire)
         for at, rule in enumerate(rules.statements)
@@ -120,25 +126,40 @@ def check_rules(knowledge: Knowledge, episodes: int | None = None, seed: int = 0
 
 
 def _report_trouble(result: CheckResult, trouble: str, example: Example, times: int, rules: Rules) -> None:
-    true = f"the true fluents are {listing(example.fluents)}" if example.fluents else "no fluent is true"
-    if not example.seen:
+    true = f"the true fluents are {_few(example.fluents)}" if example.fluents else "no fluent is true"
+    seen = f"{times:,} time{'s' * (times > 1)}"
+    if trouble == "dead_ends" and rules.program.fallback and not result.stuck:
+        result.notes += [f"the fallback was used {seen}, as where {true}"] * example.seen
+    elif not example.seen:
         result.notes.append(f"not seen in play, but possible if {true}: {_TITLES[trouble]}")
-        return
-    text = f"{_TITLES[trouble]}: seen {times:,} time{'s' * (times > 1)}, "
-    text += f"as in the state {example.state}, where {true}"
-    if trouble == "dead_ends" and not rules.program.fallback:
-        text += "; training stops there unless the file has a `fallback`"
-    if trouble == "advises_everything":
-        lines = [line for line in example.rules if line]
-        text += f"; see line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:8]))}" * bool(lines)
-        text += ". No rule overrides another: give the general one its exception, with `default -CONDITION`"
-    (result.notes if trouble == "cancelled_advice" else result.warnings).append(text)
+    elif trouble == "cancelled_advice":
+        result.notes.append(f"{_TITLES[trouble]}: seen {seen}, as where {true}")
+    else:
+        state = shorten(example.state or "", 80)
+        text = f"{_TITLES[trouble]}: seen {seen}, as in the state {state}, where {true}"
+        if trouble == "dead_ends":
+            text += "; training stops there unless the file has a `fallback` that is a legal move"
+        if trouble == "advises_everything":
+            lines = [line for line in example.rules if line]
+            text += f"; see line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:8]))}" * bool(lines)
+            text += ". Put the exception first, and `else` before the general rule"
+        result.warnings.append(text)
+
+
+def _few(fluents: list[str]) -> str:
+    """As many as fit in part of a line. `--json` has them all."""
+    shown = [text if len(text) <= 50 else f"{text[:47]}..." for text in fluents]
+    return listing(
+        shown, max(1, sum(len(listing(shown[:most])) <= 56 for most in range(1, min(len(shown), 8) + 1)))
+    )
 
 
 def _add_warnings(result: CheckResult, rules: Rules) -> None:
     result.warnings += result.faults
-    if not rules.statements:
+    if not (rules.statements or rules.switches):
         result.warnings.append("the file has no advice and no shield yet")
+    if fixed := [name for name, (low, high) in result.ranges.items() if low == high]:
+        result.notes.append(f"never changed in play: {_few(fixed)}")
     # A fault cuts play short, which is no sign that a rule is idle.
     for rule in (rule for rule in result.never_fire if not (rule.can_fire and result.faults)):
         verdict = f"never fired in {result.steps:,} steps of play" if rule.can_fire else "can never fire"
@@ -174,7 +195,8 @@ class _PlayRecorder:
         self.seen: dict[str, dict[bytes, _Sighting]] = {trouble: {} for trouble in _TITLES}
         self.times: Counter[str] = Counter()
         self.faults: dict[str, str] = {}
-        self.coverage, self.steps = 0.0, 0
+        self.coverage, self.steps, self.stuck = 0.0, 0, 0
+        self.ranges: dict[str, tuple[float, float]] = {}
 
     def play(self, policy: str, seeds: list[int], most_steps: int | None) -> PolicyResult:
         returns: list[float] = []
@@ -187,6 +209,7 @@ class _PlayRecorder:
             except NoModelError:
                 self._note("no_model")
             except DeadEndError as error:  # nothing is allowed, so the episode cannot go on
+                self.stuck += 1
                 self._record(error.decision, tally)
             except StateError as error:
                 # The first two lines give the fault and its place; the state differs each time.
@@ -226,6 +249,11 @@ class _PlayRecorder:
         tally["shielded"] += bool(decision.forbidden)
         tally["covered"] += bool(decision.fired and (decision.advised or decision.forbidden))
         self.fired.update(map(itemgetter(0), decision.fired))
+        for name, value in (
+            rules.features | ({"progress": rules.progress} if rules.has_progress else {})
+        ).items():
+            low, high = self.ranges.get(name, (value, value))
+            self.ranges[name] = min(low, value), max(high, value)
         if decision.dead_end:
             self._note("dead_ends", decision)
         if (

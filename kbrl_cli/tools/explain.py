@@ -147,7 +147,7 @@ def _in_state(
         explanation.notes.append(_NO_MASK)
     if layer is not env:
         explanation.notes.append("--state is read as the observation beneath the wrappers")
-    if rules.memory_size:
+    if rules.program.shown_memory:
         explanation.notes.append(
             "the rules' memory is as at the start of an episode; --step shows a later one"
         )
