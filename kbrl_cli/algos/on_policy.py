@@ -113,7 +113,7 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
             parts.append(weight * self.visits.bonuses(self.visits.visit(rollout.obs[: rollout.size])))
         if self.guide.method.shapes:
             advised = rollout.masks[: rollout.size, 1]
-            taken = advised[np.arange(rollout.size), [outcome[0] for outcome in rollout._outcomes]]
+            taken = advised[np.arange(rollout.size), rollout.actions]
             parts.append(self._shape_penalty() * (taken - advised.max(1)))
         return np.sum(parts, axis=0) if parts else None
 

@@ -64,9 +64,6 @@ class Optimiser:
         for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE, Rate.TEACH_MARGIN):
             self.rates[rate] = 1.0
 
-    def mark(self) -> None:
-        pass
-
     def resize(self, weights: Tensor) -> None:
         """Step these `weights` from now on. They begin as the present ones do, and may end elsewhere."""
         more = len(weights) - len(self.weights)

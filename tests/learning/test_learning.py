@@ -9,7 +9,6 @@ from kbrl_cli import load_agent, train
 from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY
 from kbrl_cli.errors import RunError
 from kbrl_cli.injection.methods import METHODS
-from kbrl_cli.injection.weaning import Weaning
 from kbrl_cli.runs.saved import evaluate_run
 
 KEYS = """
@@ -78,13 +77,13 @@ def test_every_learner_updates_in_every_environment(make, algo, env, obs, rules)
 
 
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
-def test_teach_makes_advice_stick_with_no_reward_to_learn_from(run, algo):
+def test_clone_makes_advice_stick_with_no_reward_to_learn_from(run, algo):
     def keys(method):
         settings = {"env_kwargs": {"prize": 0}, "rules_text": KEYS, "steps": 160}
         agent = load_agent(run(algo, "Locks", quick(algo), method=method, **settings)["folder"])
         return [agent.act(lock) for lock in range(3)]
 
-    assert keys("teach") == [2, 0, 1] != keys("override")
+    assert keys("clone") == [2, 0, 1] != keys("override")
 
 
 @pytest.mark.parametrize("algo", ["dqn", "ppo"])
@@ -97,74 +96,8 @@ def test_teach_withdraws_reversed_advice(run, doors, algo):
         table(summary, "eval.csv").groupby("mode").last(),
     )
     assert (progress.teach_weight == 0).all() and (progress.advice_rate < 0.1).all()
+    assert table(summary, "rules.csv").trust.iloc[-1] < 0.25
     assert finals.mean_return["rules"] == 0 and finals.mean_return["agent"] > 10
-
-
-def test_advice_that_is_withdrawn_in_warm_up_leaves_no_trace(make):
-    backwards = "move(left) if leaning(right).\nmove(right) if leaning(left)."
-    learner = make(
-        "dqn", "cartpole", {"learning_starts": 400, "train_freq": 1}, steps=400, rules_text=backwards
-    )
-    initial, taught = learner.optimiser.weights.clone(), False
-    for step in range(1, 400):
-        learner.advance(step)
-        taught |= not learner.optimiser.weights.equal(initial)
-    assert taught and learner.optimiser.weights.equal(initial) and learner.target_weights.equal(initial)
-
-
-def test_inputs_are_scaled_again_after_teaching_is_undone(make):
-    learner = make("dqn", "cartpole", {"scale_inputs": True, "train_freq": 1})
-    learner.advance(40)
-    learner.input_range.settled = True
-    learner._unlearn()
-    learner.advance(41)
-    assert (learner.policy.q_net.features_extractor.factor != 1).all()
-
-
-def test_ppo_is_loosened_once_when_it_outgrows_weak_advice(make):
-    learner = make("ppo", "cartpole-v2", {"n_steps": 64}, steps=5000, rules="cartpole-v2-cloud.bc")
-    weights, distances = learner.optimiser.weights, []
-    initial = weights.clone()
-    for rollout in range(1, 9):
-        learner.guide.weaning.observe = lambda *_: None
-        learner.guide.weaning.outgrown = rollout >= 6
-        learner.advance(64 * rollout)
-        distances.append((weights - initial).norm().item())
-    assert distances[5] < 0.4 * distances[4] and distances[5] < distances[6] < distances[7]
-
-
-@pytest.mark.parametrize(("threshold", "returns"), [(1000, False), (200, True), (None, True)])
-def test_advice_returns_to_a_forgetful_agent_unless_it_is_weak(threshold, returns):
-    weaning = Weaning(threshold)
-
-    def play(own):
-        for _ in range(5):
-            weaning.observe(False, own, 10)
-            weaning.observe(True, 140, 10)
-        return weaning.strength
-
-    assert play(20) > 0.9 and not weaning.outgrown
-    assert play(140) == 0 and weaning.outgrown != returns
-    assert (play(20) > 0.9) == returns
-
-
-@pytest.mark.parametrize(("obs", "strength"), [("pixels", 1), ("objects", 0)])
-def test_breakouts_advice_outlasts_the_agents_catching_up_only_with_images(make, obs, strength):
-    weaning = make("dqn", "breakout", obs=obs, rules="breakout.bc").guide.weaning
-    for own in [1] * 3 + [40] * 25:
-        weaning.observe(False, own, 1000)
-        weaning.observe(True, 40, 1000)
-    assert weaning.strength == strength
-
-
-@pytest.mark.parametrize(("advised", "early"), [(100, 1), (5, 0)])
-def test_advice_is_held_for_its_least_steps_unless_it_is_harmful(advised, early):
-    weaning, strengths = Weaning(least_steps=390), []
-    for own in [10] * 3 + [100] * 17:
-        weaning.observe(False, own, 10)
-        weaning.observe(True, advised, 10)
-        strengths.append(weaning.strength)
-    assert strengths[1:] == [early] * 18 + [0]
 
 
 @pytest.mark.parametrize("prize", [math.nan, math.inf])

@@ -13,7 +13,7 @@ from kbrl_cli.algos.networks import ActorCritic
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column
 from kbrl_cli.errors import UserError
-from kbrl_cli.injection.losses import ADVICE_WEIGHT, Prediction, shield_loss, silence_loss
+from kbrl_cli.injection.losses import Prediction, shield_loss
 
 REPLAYING = [algo for algo in ALGOS if algo not in ON_POLICY]
 NO_UPDATES = {"train_freq": 1000}
@@ -231,23 +231,10 @@ def test_the_shields_loss_spares_allowed_values_and_does_not_sink_a_policys_logi
     assert outputs.grad[0].tolist() == pytest.approx(wanted)
 
 
-@pytest.mark.parametrize(
-    ("allowed", "policy", "wanted"),
-    [
-        ([1, 1, 1], [0.5, 0.4, 0.1], np.log(2 / 3) - np.log(0.5)),
-        ([1, 1, 1], [0.2, 0.4, 0.4], 0),
-        ([1, 1, 0], [0.3, 0.1, 0.6], np.log(1 / 2) - np.log(0.25)),
-        ([1, 0, 0], [0.5, 0.4, 0.1], 0),
-    ],
-)
-def test_silence_gives_actions_that_are_never_advised_their_even_share(allowed, policy, wanted):
-    """The first state advises action 0, and the second is silent."""
-    logits = torch.tensor([[0.98, 0.01, 0.01], policy]).log().requires_grad_()
-    masks = torch.tensor([[[1.0, 1, 1], [1, 0, 0]], [allowed, [0, 0, 0]]])
-    loss = silence_loss(Prediction(logits, *masks.unbind(1), torch.tensor(1 / ADVICE_WEIGHT)))
-    loss.backward()
-    assert 2 * loss.item() == pytest.approx(wanted, abs=1e-6)
-    assert not logits.grad[0].any() and logits.grad.isfinite().all()
+def test_the_entropy_bonus_can_fall_over_the_run(make):
+    learner = make("ppo", hyperparams={"ent_coef": "lin_0.2"}, steps=64)
+    learner.advance(48)
+    assert learner.optimiser.rates[Rate.ENTROPY] == pytest.approx(0.05)
 
 
 def test_ppo_takes_rl_zoos_spelling_of_a_falling_clip_range_and_of_its_towers(make):

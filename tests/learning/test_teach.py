@@ -1,0 +1,170 @@
+"""The parts of `teach`, and the baselines `clone` and `shape`."""
+
+import math
+from random import Random
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+
+from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY
+from kbrl_cli.errors import UserError
+from kbrl_cli.injection.levels import FULL, OFF, WEAK, Levels, Returns
+from kbrl_cli.injection.losses import Prediction, teach
+from kbrl_cli.injection.trust import RuleTrust
+from kbrl_cli.knowledge.decision import Decision
+
+
+def play(levels, outcome, episodes, prior=0.0):
+    """`outcome` gives a return and a length for a level and whether it is a trial. Gives each level's steps."""
+    steps = [0, 0, 0]
+    for _ in range(episodes):
+        levels.begin(0)
+        total, length = outcome(levels.level(0), levels.is_trial(0))
+        steps[levels.level(0)] += length
+        levels.end(0, total, length, prior)
+    return np.array(steps) / sum(steps)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_weighted_returns_equal_numpys(seed):
+    values, weights = np.random.default_rng(seed).lognormal(size=(2, 20))
+    returns = Returns()
+    for value, weight in zip(values, weights, strict=True):
+        returns.add(value, weight)
+    assert returns.mean == pytest.approx(np.average(values, weights=weights))
+    assert returns.variance == pytest.approx(np.cov(values, aweights=weights, ddof=0))
+
+
+@pytest.mark.parametrize("best", [OFF, WEAK, FULL])
+@pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-6, 0), (1e6, -1e9)])
+def test_the_best_level_is_found_in_any_units_and_gets_most_of_the_steps(best, scale, shift):
+    levels, random = Levels(1, 0.2, 2, False), Random(0)
+
+    def outcome(level, _):
+        return shift + scale * random.gauss(3 * (level == best), 1), 5 + 100 * (level == OFF)
+
+    shares = play(levels, outcome, 1000)
+    assert levels.best == best and shares[best] > 0.55
+    assert shares[best + 1 :].sum() < 0.1 and all(shares[:best] > 0.15)
+
+
+def test_advice_that_changes_no_return_gets_few_steps():
+    levels = Levels(1, 0.2, 2, False)
+    assert play(levels, lambda *_: (-200, 200), 100, prior=1)[OFF] > 0.85 and levels.best == OFF
+
+
+def test_an_agent_that_improves_in_every_episode_keeps_advice_until_it_has_caught_up():
+    levels, skill = Levels(1, 0.2, 2, False), iter(np.linspace(0, 2, 2000))
+
+    def outcome(level, _):
+        own = next(skill)
+        return own + (1 - own) * level / FULL, 100
+
+    play(levels, outcome, 900)
+    assert levels.best == FULL
+    play(levels, outcome, 1100)
+    assert levels.best == OFF
+
+
+def test_trials_decide_the_networks_level_where_exploration_hides_its_skill():
+    levels = Levels(1, 0.2, 2, True)
+    shares = play(levels, lambda level, trial: (10 if trial and level == OFF else level, 10), 200)
+    assert levels.best == OFF and shares[FULL] > 0.3
+
+
+def test_trust_is_the_ratio_of_a_rules_leads_to_its_losses():
+    fired = (0, frozenset({5})), (1, frozenset({6})), (2, frozenset({7}))
+    decision = Decision.build(range(5, 9), advice={5, 6}, forbidden={7}, fired=fired)
+    trust = RuleTrust(4, recency=0)
+    trust.observe(decision, [3, 0, 99, 2], step=0, prior=0)
+    trust.observe(decision, [0, 1, 99, 0.5], step=1, prior=0.5)
+    # Rule 1 trails by 3, and then leads two rivals by 0.5. The forbidden action is no rival.
+    assert trust.judged() == [1, (2 * 0.5 + 0.5) / 3, None, None]
+    assert trust.masks(decision).tolist() == [[1, 1, 0, 1], [1, 0.5, 0, 0]]
+    assert decision.masks[1].tolist() == [1, 1, 0, 0]
+
+
+def test_the_head_learns_a_lead_of_bonus_times_trust_and_none_where_the_rules_are_silent():
+    allowed, advised = torch.ones(2, 3), torch.tensor([[1, 0.5, 0], [0, 0, 0]])
+    head, logits = (4 * advised + 7).requires_grad_(), torch.randn(2, 3, requires_grad=True)
+    teach(Prediction(logits, allowed, advised, torch.ones(()), head=head, bonus=4.0)).backward()
+    assert head.grad.abs().max() < 1e-6 and not logits.grad.any()
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize("view", ["multi", "image"])
+def test_the_stock_network_gives_its_own_preferences_plus_the_heads(make, doors, algo, view):
+    hyperparams = {"advice_trials": 0, "cnn": "small"}
+    learner = make(algo, env_kwargs={"view": view}, hyperparams=hyperparams, **doors())
+    learner.advance(48)
+    head, obs = learner.advice_head, learner.tasks[0].obs[None]
+    own, advice = head(obs)
+
+    def lead(scores):
+        return scores - scores.mean()
+
+    assert head.scale > 0 and np.ptp(advice) > 1e-4
+    np.testing.assert_allclose(lead(learner.scores(obs)), lead(own + head.scale * advice), atol=1e-4)
+    head.set_scale(0)
+    np.testing.assert_allclose(lead(learner.scores(obs)), lead(own), atol=1e-4)
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+def test_advice_reaches_the_saved_network_before_rewards_do(make, doors, algo):
+    """Rewards do not depend on which door is good."""
+    hyperparams = {"advice_trials": 0, "learning_rate": 0.02, "net_arch": [32]}
+    hyperparams |= {} if algo in ON_POLICY else {"learning_starts": 999, "train_freq": 1}
+    options = {"env_kwargs": {"view": "multi"}, "allowed": "none", "steps": 200}
+    learner = make(algo, hyperparams=hyperparams, **options, **doors("go(A) if good(A)."))
+    learner.advance(200)
+    obs = np.array([[4, good] for good in range(4)])
+    assert learner.predict(obs, deterministic=True)[0].tolist() == [0, 1, 2, 3]
+
+
+def test_advice_leaves_the_values_and_their_targets_to_rewards(make, doors):
+    """With no hidden layer, the head shares no weights with the values."""
+    hyperparams = {"net_arch": [], "learning_starts": 999, "train_freq": 1, "advice_trials": 0}
+    learner = make(hyperparams=hyperparams, allowed="none", **doors("go(0)."))
+    initial = learner.target_weights.clone()
+    learner.advance(100)
+    assert learner.advice_head.scale > 0
+    assert not torch.allclose(learner.optimiser.weights[: len(initial)], initial, atol=1e-3)
+    assert torch.allclose(learner.target_weights, initial, atol=1e-5)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+def test_one_run_tells_the_wrong_rule_from_the_right_one(run, doors, algo):
+    """Door 3 always pays most."""
+    rules = doors("go(3) if -good(0).\ngo(0) if good(0).\n-go(1).")
+    hyperparams = {"learning_rate": 0.01, "gamma": 0.3}
+    options = {"env_kwargs": {"view": "multi"}, "allowed": "none", "decay_steps": 200, "steps": 1500}
+    folder = run(algo, hyperparams=hyperparams, **options, **rules)["folder"]
+    right, wrong, shield = pd.read_csv(folder / "rules.csv").trust.tail(3)
+    assert right == 1 and wrong < 0.25 and math.isnan(shield)
+
+
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+def test_clone_leaves_the_rules_after_its_steps(run, doors, algo):
+    options = {"method": "clone", "eval_freq": 40, "allowed": "none"}
+    folder = run(algo, hyperparams={"clone_steps": 40}, **options, **doors("go(0)."))["folder"]
+    rates = pd.read_csv(folder / "progress.csv").advice_rate.tolist()
+    assert rates[0] > 0.5 and rates[1:] == [0, 0]
+
+
+@pytest.mark.parametrize("algo", ["dqn", "ppo"])
+@pytest.mark.parametrize(("penalty", "door"), [(0, 3), (10, 0)])
+def test_shape_makes_the_advice_pay_and_never_steers(make, doors, algo, penalty, door):
+    hyperparams = {"shape_penalty": penalty, "learning_rate": 0.03, "gamma": 0.1}
+    options = {"method": "shape", "allowed": "none", "env_kwargs": {"view": "multi"}, "steps": 600}
+    learner = make(algo, hyperparams=hyperparams, **options, **doors("go(0)."))
+    learner.advance(600)
+    assert learner.guide.advised_steps == 0
+    assert learner.scores(learner.tasks[0].obs[None]).argmax() == door
+
+
+def test_a_scripts_learner_takes_and_checks_the_methods_settings(model_for, new_env):
+    assert model_for("ppo", new_env(), advice_bonus=3).advice_bonus == 3
+    with pytest.raises(UserError, match="setting `advice_trials` should be less than or equal to 0.3"):
+        model_for("ppo", new_env(), advice_trials=0.9)
