@@ -159,7 +159,7 @@ class Rules:
         try:
             fluents, inputs, kept, shown, self.progress = self._observe(obs, raw_obs, info, self.episode)
         except FaultError as fault:
-            raise self._fault_error(fault, obs) from None
+            fluents, inputs, kept, shown, self.progress = self._observe_unreached(fault, obs, info, legal)
         self.fluents: bytes = fluents
         if (joint := self.joint) is not None:
             joint.read(obs, raw_obs, info, self.episode)
@@ -250,6 +250,30 @@ class Rules:
         values = zip(names, function(*self.as_last_decided(obs, info)), strict=True)
         return {name: readable(value) for name, value in values if not isinstance(value, Fault)}
 
+    def _observe_unreached(self, fault: FaultError, obs: Any, info: Any, legal: frozenset[int] | None) -> Any:
+        """A fault does not count in `else` rules that are not reached: those above guard them."""
+        try:
+            if not (deferred := self.program.deferred):
+                raise fault
+            values, *rest = self.program.observer(self._unused, True)(
+                obs, self._raw_obs(obs), info, self.episode
+            )
+            fluents = bytes(not isinstance(value, Fault) and value for value in values)
+            shields = tuple(
+                Say(at, True, speak(obs, info)) for at, forbids, speak in self._functions if forbids
+            )
+            decision = self._decide(fluents, shields, legal)
+            decision = decision if legal is None else decision.within(legal)
+            for at, positions in deferred.items():
+                active = (each for each in positions if each not in self.reasoner.without)
+                if isinstance(values[at], Fault) and any(
+                    self.reasoner.settled_by(decision, p) is None for p in active
+                ):
+                    values[at].fail()
+        except FaultError as needed:
+            raise self._fault_error(needed, obs) from None
+        return fluents, *rest
+
     def _ask(self, obs: Any, info: Any) -> tuple[Say, ...]:
         return tuple(Say(at, forbids, speak(obs, info)) for at, forbids, speak in self._functions)
 
@@ -291,7 +315,10 @@ class Rules:
     def _fault_error(self, fault: FaultError, obs: Any) -> StateError:
         reason, slot = fault.args
         span = self.program.expressions.code.spans[slot]
-        return StateError(str(Diagnostic(reason, span, note=f"in the state {state_text(obs)}")))
+        remedy = ""
+        if reason.startswith("`info` has no key") and self.program.shown_memory and not self.episode.memory:
+            remedy = 'if `reset` leaves it out, write `(info["key"] if "key" in info else 0)`'
+        return StateError(str(Diagnostic(reason, span, help=remedy, note=f"in the state {state_text(obs)}")))
 
 
 def state_text(obs: Any) -> str:

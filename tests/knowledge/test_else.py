@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from kbrl_cli.knowledge.advisors import PythonRule
+from kbrl_cli.knowledge.diagnostics import StateError
 from kbrl_cli.knowledge.solving.translate import standalone
 
 NAMES = {f"go({i})": {i} for i in range(4)} | {"low": {0, 1}, "odd": {1, 3}}
@@ -111,3 +112,15 @@ def test_only_the_rule_that_applied_counts_as_fired(toy):
     rules = toy("go(A) if obs[A] > 0. else go(3). else go(2).")
     assert rules.decide([0, 1, 1, 0]).fired == ((0, {1, 2}),)
     assert rules.decide([0, 0, 0, 0]).fired == ((1, {3}),)
+
+
+def test_the_rules_above_guard_an_else_rule(toy):
+    rules = toy("go(0) if obs[0] > 1.\nelse go(A) if [2, 3][obs[0]] == A.\n-go(0) if 1 / obs[1] < 0.")
+    assert [rules.decide([x, 1, 0, 0]).advised for x in (0, 1, 5)] == [{2}, {3}, {0}]
+    for obs, legal, line in (
+        ([5, -1, 0, 0], None, 2),
+        ([5, 1, 0, 0], frozenset({1}), 2),
+        ([5, 0, 0, 0], None, 3),
+    ):
+        with pytest.raises(StateError, match=f"my.bc:{line}:"):
+            rules.decide(obs, legal=legal)

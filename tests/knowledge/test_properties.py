@@ -75,7 +75,8 @@ def test_the_cached_answer_is_that_of_a_fresh_clingo(program, order, toy):
 
 WORDS = """( ) [ ] { } , . .. := & - ¬ + * / // mod < == = if default for in let fluent action count cloud
 when is then open fallback any sum min prev did once within abs sqrt obs info ram reward true not or t t+1
-X Y _ 0 1 7 0.5 1e308 99999999999 "key" left a b move(left) move(X) leaning(X) pole_angle obs[X] % #"""
+X Y _ 0 1 7 0.5 1e308 99999999999 "key" left a b move(left) move(X) leaning(X) pole_angle obs[X] % #
+else feature progress step since clip round log argmax : prev(a) [1,2] {1,2} info["key"] "on" a[0]"""
 WORD = st.sampled_from([*WORDS.split(), "\n"])
 SOUND = [
     (bundled.RULES / "cartpole.bc").read_text(),
@@ -86,6 +87,12 @@ SOUND = [
     "cloud c := ( 0 , 1 , 0.1 ) open left . when pole_angle is c & abs ( obs [ 0 ] ) is c then action is c .",
     "fluent f := any ( obs [ I ] > 1 for I in { 0 , 1 } if I != 1 ) . "
     "move ( right ) if within ( 3 , did ( move ( left ) ) ) , f .",
+    'let a := "on" if obs [ - 1 ] in 1 .. 3 else prev ( a , "off" ) . '
+    'move ( left ) if a == "on" . else move ( X ) .',
+    "let a := { 0 : [ 1 , 2 ] , 1 : [ 3 , 4 ] } . feature b := prev ( b ) + a [ step ] [ 0 ] . "
+    "progress := b .",
+    'fluent a := prev ( a ) or "key" in info . '
+    "move ( left ) if a & argmax ( obs [ X ] for X in [ 0 , 1 ] ) not in { 1 } .",
 ]
 
 

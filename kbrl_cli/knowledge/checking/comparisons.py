@@ -5,7 +5,7 @@ from kbrl_cli.knowledge.checking.names import BUILTINS, Bindings
 from kbrl_cli.knowledge.checking.state_parts import StatePart
 from kbrl_cli.knowledge.checking.tables import Table
 from kbrl_cli.knowledge.checking.values import Value, described, joined, untyped
-from kbrl_cli.knowledge.diagnostics import Span, mistake
+from kbrl_cli.knowledge.diagnostics import Span, did_you_mean, mistake
 from kbrl_cli.knowledge.parsing import syntax
 from kbrl_cli.knowledge.parsing.syntax import Atom, Node
 from kbrl_cli.knowledge.world import Array, Record
@@ -25,6 +25,12 @@ def compare(expressions: Expressions, node: syntax.Compare, bindings: Bindings) 
     for side, other, other_side in ((left, b, right), (right, a, left)):
         both_words = not named and _is_word(expressions, other_side)
         if _is_word(expressions, side) and (other.kind != "constant" or both_words):
+            if other.raw and not both_words:
+                remedy = did_you_mean(
+                    side.span.text, (m.pattern.name for m in expressions.names.of_kind("number"))
+                )
+                remedy = remedy or f'for text, write `"{side.span.text}"`'
+                raise mistake(f"unknown number `{side.span.text}`", side.span, help=remedy)
             expressions.number(side, bindings)  # most likely a misspelt number, which this reports
     equal = _equal(expressions, (a, left), (b, right), node.span)
     return equal if node.operators == ("==",) else expressions.make("condition", "not {}", [equal], node.span)

@@ -131,7 +131,7 @@ class Memory:
             with mistakes.collect():
                 if (options := self._options(value)) and text not in options:
                     remedy = did_you_mean(text, options) or f"choose from {listing(options)}"
-                    raise mistake(f"what this is compared with is never `{text}`", span, help=remedy)
+                    raise mistake(f"the other side is never `{text}`", span, help=remedy)
 
     def _add(self, atom: Atom, bindings: Bindings, first: Value | None, now: Value | None) -> _Earlier:
         code, span, node = self._code, atom.span, atom.args[0]

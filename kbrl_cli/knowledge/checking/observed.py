@@ -27,6 +27,10 @@ class Observed:
     node: Node
     bindings: Bindings
 
+    @property
+    def is_unnamed(self) -> bool:
+        return self.pattern.name == UNNAMED and any(str(arg).startswith('"') for arg in self.pattern.args)
+
 
 @dataclass(frozen=True)
 class VariableValues:

@@ -1,20 +1,21 @@
 """A rule file that has passed every check that needs no solver."""
 
+from collections import defaultdict
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from functools import cache, cached_property, lru_cache
 from typing import Literal
 
 from kbrl_cli.knowledge.checking import act, asp, builtins, declarations
-from kbrl_cli.knowledge.checking.chains import link_chains
 from kbrl_cli.knowledge.checking.clouds import CloudRule, CloudRules, check_clouds
 from kbrl_cli.knowledge.checking.codegen import Function, tuple_of
 from kbrl_cli.knowledge.checking.constants import Overrides, check_overrides, constants_of
 from kbrl_cli.knowledge.checking.expressions import Expressions
 from kbrl_cli.knowledge.checking.features import Quantity, check_counts, check_quantities
 from kbrl_cli.knowledge.checking.names import OUTCOMES, Names
-from kbrl_cli.knowledge.checking.observed import Observed
+from kbrl_cli.knowledge.checking.observed import UNNAMED, Observed
 from kbrl_cli.knowledge.checking.rule_checker import RuleChecker
+from kbrl_cli.knowledge.checking.rule_set import check_rules
 from kbrl_cli.knowledge.checking.terms import CheckedRule, Pattern
 from kbrl_cli.knowledge.diagnostics import Mistakes, Source, Span, mistake
 from kbrl_cli.knowledge.parsing import syntax
@@ -87,6 +88,19 @@ class Program:
         }
 
     @cached_property
+    def deferred(self) -> dict[int, list[int]]:
+        """By index in `observed`, the comparisons that only `else` rules make, with their positions."""
+        readers = defaultdict(list)
+        for rule in self.rules if self.above and not self.conditions else ():
+            for claim in (condition.claim for condition in rule.conditions):
+                if isinstance(claim, Pattern) and claim.name == UNNAMED and claim.args:
+                    readers[claim.args[0]].append(None if rule.follows is None else self.positions[rule.node])
+        found = {
+            at: readers[each.pattern.args[0]] for at, each in enumerate(self.observed) if each.is_unnamed
+        }
+        return {at: positions for at, positions in found.items() if positions and None not in positions}  # type: ignore[misc]
+
+    @cached_property
     def statements(self) -> list[RuleInfo]:
         return list(map(_describe, self.speakers))
 
@@ -117,21 +131,27 @@ class Program:
         return self.observer(frozenset())
 
     @cached_property
-    def observer(self) -> Callable[[frozenset[int]], Function]:
+    def observer(self) -> Callable[..., Function]:
         """For the positions that are switched off, a function of a state.
 
-        That gives the fluents as bytes, the clouds' inputs, the memory to keep, the network's added
-        inputs, and the potential.
+        That gives the fluents as bytes, the clouds' inputs, the memory to keep, the network's added inputs,
+        and the potential. If `lenient`, the fluents are a tuple in which the `deferred` may be faults.
         """
         return cache(self._observer)
 
-    def _observer(self, without: frozenset[int]) -> Function:
+    def _observer(self, without: frozenset[int], lenient: bool = False) -> Function:
         code = self.expressions.code
         needed = code.needed([*self.computed(without), *self.counts.values()])
         cells = [(slot, code.cells[slot]) for slot in needed if slot in code.cells]
         kept = ", ".join(f"{slot}: {cell.kept}" for slot, cell in cells if cell.kept)
+        codes = [each.value.code for each in self.observed]
+        fluents = f"bytes({tuple_of(codes)})" if codes else "b''"
+        if lenient:
+            fluents = tuple_of(
+                each if at in self.deferred else f"bool({each})" for at, each in enumerate(codes)
+            )
         parts = [
-            f"bytes({tuple_of(each.value.code for each in self.observed)})" if self.observed else "b''",
+            fluents,
             tuple_of(f"float({each})" for each in self.clouds.inputs),
             f"{{{kept}}}" if kept else "None",
             tuple_of(
@@ -227,7 +247,7 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
         [node for node in nodes if isinstance(node, syntax.AspBlock)], _words(expressions)
     )
     checker = RuleChecker(expressions, mistakes, has_asp=bool(blocks))
-    rules = _check_rules([node for node in nodes if isinstance(node, syntax.Rule)], blocks, checker)
+    rules = check_rules(nodes, blocks, checker)
     used = checker.observations.used.values()
     clouds = check_clouds(expressions, nodes, mistakes)
     counts = check_counts(expressions, nodes, mistakes)
@@ -242,7 +262,7 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
         expressions=expressions,
         actions=actions,
         conditions=conditions,
-        rules=link_chains(rules, nodes, blocks, mistakes),
+        rules=rules,
         blocks=blocks,
         clouds=CloudRules(clouds, world.actions),
         observed=[each for each in used if each.value.known is None],
@@ -265,35 +285,3 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
 def _words(expressions: Expressions) -> set[object]:
     patterns = [member.pattern for member in expressions.names.of_kind("fluent", "action")]
     return {word for pattern in patterns for word in pattern.args or [pattern.name]}
-
-
-def _check_rules(
-    nodes: list[syntax.Rule], blocks: list[asp.Block], checker: RuleChecker
-) -> list[CheckedRule]:
-    mistakes, heads = checker.mistakes, []
-    for node in nodes:
-        with mistakes.collect():
-            heads.append(checker.head(node))
-    for block in blocks:
-        asp.derive(block, checker)
-    rules = []
-    for head in heads:
-        with mistakes.collect():
-            if rule := checker.rule(head):
-                rules.append(rule)
-    for block in blocks:
-        asp.check_mentions(block, checker)
-    faulty = set(nodes) - {rule.node for rule in rules}
-    parts = [part for node in faulty for part in (*node.body, *node.default)]
-    unread = {each.name for part in parts for each in part.walk() if isinstance(each, syntax.Atom)}
-    derived = [
-        (head.head, syntax.strip_negation(head.node.head)[0]) for head in heads if head.kind == "derived"
-    ]
-    derived += [
-        (each.pattern, each.atom) for block in blocks for each in block.derives("holds") if each.pattern
-    ]
-    for pattern, atom in derived:
-        with mistakes.collect():
-            assert isinstance(atom, syntax.Atom)
-            checker.used(pattern, atom, unread)
-    return rules

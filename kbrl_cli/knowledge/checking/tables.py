@@ -27,7 +27,7 @@ class Table:
                 raise mistake("a table holds constants", part.span, "this depends on the state", remedy)
         for part, item in zip(node.items, items, strict=True):
             if _form(item) != _form(items[0]):
-                label = f"this is {_form(item)}, and the first is {_form(items[0])}"
+                label = f"this is {_form(item)}; the first is {_form(items[0])}"
                 raise mistake("a table's items must be of one kind", part.span, label)
         seen = set()
         for part, key in zip(node.keys, keys, strict=True):
@@ -97,4 +97,4 @@ def _form(item: Value | Table) -> str:
     if isinstance(item, Value):
         return described(item)
     whole = "a set" if item.is_set else "a table with keys" if item.keys else "a table"
-    return f"{whole} of {_form(item.items[0])}"
+    return f"{whole}, each of whose items is {_form(item.items[0])}"

@@ -118,7 +118,9 @@ def _syntax_error(statement: list[Token], position: int, source: Source) -> Rule
     if token == ":" and source.text.startswith("-", token.end_pos):
         token = token.update(value=":-")
     remedy = _HABITS.get(token, "")
-    if position == 1 and token.type == "NAME":
+    if statement[0].type != "ELSE" and statement[0].lower() in ("else", "elif", "elseif", "otherwise"):
+        remedy = "an `else` rule reads `else ACTION if CONDITION.`"
+    elif position == 1 and token.type == "NAME":
         remedy = did_you_mean(statement[0], [*tokens.OPENERS, "feature"]) or did_you_mean(
             token, ["if", "default"]
         )

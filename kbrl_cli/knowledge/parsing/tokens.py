@@ -68,7 +68,7 @@ def statements(lark: Lark, text: str, source: Source, mistakes: Mistakes) -> Ite
     """The tokens of each statement: up to a full stop, or a line end where nothing continues."""
     numbers = set(re.findall(r"\b(?:let|feature)[ \t]+(\w+)", text, re.IGNORECASE))
     current: list[Token] = []
-    depth, new_line, unanswered = 0, False, 0  # the last is a definition's `if`s that await an `else`
+    depth, new_line, unanswered = 0, False, 0  # the last is the `if`s that have no `else` yet
     lone_words = {*OPENERS, *(() if _ELSE_AS_NAME.search(source.text) else ("else",))}
     for count, token in enumerate(lark.lex(text)):
         if count > limits.TOKENS:
@@ -84,7 +84,7 @@ def statements(lark: Lark, text: str, source: Source, mistakes: Mistakes) -> Ite
                 token.type = _RESERVED.get(token.lower(), token.type)
             line_ended = new_line and depth <= 0 and token.type not in _CONTINUES
             if token.lower() == "else" and len(current) > 1 and current[-1].type in _ENDS_VALUE:
-                if depth > 0 or unanswered > 0:
+                if depth > 0 or unanswered > (current[0].type not in DEFINERS):  # a rule's own `if` has none
                     token.type, line_ended = "ELSE", False
                 elif current[0].type not in DEFINERS:
                     line_ended = True
@@ -95,7 +95,7 @@ def statements(lark: Lark, text: str, source: Source, mistakes: Mistakes) -> Ite
                 current.append(token)
                 _find_keyword(current)
                 depth += _DEPTH.get(token.type, 0)
-                if depth == 0 and current[0].type in DEFINERS:
+                if depth == 0:
                     unanswered += (token.type == "IF") - (token.type == "ELSE")
             new_line = False
     if current:

@@ -60,6 +60,15 @@ class Reasoner:
             return self._combine(self.says(fluents, final.allowed) + more)
         return decision
 
+    def settled_by(self, decision: Decision, position: int) -> int | None:
+        """The position, above an `else` rule in its chain, of the rule whose advice stands."""
+        fired, above = dict(decision.fired), self.program.above
+        while position in above:
+            position = above[position]
+            if not decision.allowed.isdisjoint(fired.get(position, ())):
+                return position
+        return None
+
     def _combine(self, says: tuple[Say, ...]) -> Decision:
         if (decision := self._decisions.get(says)) is None:
             advice, forbidden, unsafe = set[int](), set[int](), set[int]()

@@ -1,16 +1,50 @@
-"""Ties each `else` rule to the advice rule above it."""
+"""Checks a file's rules as a whole: what is derived is used, and each `else` has advice above it."""
 
 from dataclasses import replace
 from itertools import count
 
-from kbrl_cli.knowledge.checking.asp import Block
+from kbrl_cli.knowledge.checking import asp
+from kbrl_cli.knowledge.checking.rule_checker import RuleChecker
 from kbrl_cli.knowledge.checking.terms import CheckedRule
 from kbrl_cli.knowledge.diagnostics import Mistakes, Span, mistake
 from kbrl_cli.knowledge.parsing import syntax
 
 
-def link_chains(
-    rules: list[CheckedRule], nodes: list[syntax.Node], blocks: list[Block], mistakes: Mistakes
+def check_rules(
+    statements: list[syntax.Node], blocks: list[asp.Block], checker: RuleChecker
+) -> list[CheckedRule]:
+    nodes = [node for node in statements if isinstance(node, syntax.Rule)]
+    mistakes, heads = checker.mistakes, []
+    for node in nodes:
+        with mistakes.collect():
+            heads.append(checker.head(node))
+    for block in blocks:
+        asp.derive(block, checker)
+    rules = []
+    for head in heads:
+        with mistakes.collect():
+            if rule := checker.rule(head):
+                rules.append(rule)
+    for block in blocks:
+        asp.check_mentions(block, checker)
+    faulty = set(nodes) - {rule.node for rule in rules}
+    parts = [part for node in faulty for part in (*node.body, *node.default)]
+    unread = {each.name for part in parts for each in part.walk() if isinstance(each, syntax.Atom)}
+    derived = [
+        (head.head, syntax.strip_negation(head.node.head)[0]) for head in heads if head.kind == "derived"
+    ]
+    derived += [
+        (each.pattern, each.atom) for block in blocks for each in block.derives("holds") if each.pattern
+    ]
+    for pattern, atom in derived:
+        with mistakes.collect():
+            assert isinstance(atom, syntax.Atom)
+            checker.used(pattern, atom, unread)
+    return _link_chains(rules, statements, blocks, mistakes)
+
+
+def _link_chains(
+    rules: list[CheckedRule], nodes: list[syntax.Node], blocks: list[asp.Block], mistakes: Mistakes
 ) -> list[CheckedRule]:
     """`rules`, with `link` and `follows` set. Shields and derived fluents may stand within a chain."""
     checked = {rule.node: rule for rule in rules}
