@@ -71,7 +71,7 @@ def play(
         recording = Video(task.env, who.title, fps) if video else None
         played = trace(player, task, seed or 0, span, recording.add_step if recording else lambda _: None)
         if not played.records:
-            raise UserError(f"--start {start} is too late: the episode has {len(task.actions)} steps")
+            raise UserError(f"--start {start} is too late: the episode has {task.steps} steps")
         if recording and video:
             recording.save(video, played)
     write_csv(csv, played.records)

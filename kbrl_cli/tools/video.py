@@ -117,15 +117,13 @@ class Video:
 
 def _event(record: TraceStep) -> Line:
     if record.violation:
-        cause = (
-            "a dead end, so the fallback acts" if record.decision.dead_end else "the rules forbid this action"
-        )
+        cause = "a dead end, so the fallback acts" if record.dead_end else "the rules forbid this action"
         return f"VIOLATION  {cause}", _VIOLATION
     if record.intervention:
         assert record.proposed is not None
         if record.intervention == "shield":
             return f"SHIELD  blocked the agent's {record.proposed.name}", _SHIELD
         return f"ADVICE  replaced the agent's {record.proposed.name}", _ADVICE
-    if record.decision.advised:
-        return "as advised" if record.action.id in record.decision.advised else "against the advice", _DIM
+    if record.follows is not None:
+        return "as advised" if record.follows else "against the advice", _DIM
     return "", _DIM
