@@ -65,7 +65,7 @@ def learning_curves(arms: Sequence[ArmResults]) -> Figure | None:
     if not any(arm.history.returns for arm in arms):
         return None
     figure = Figure()
-    axes = figure.add_subplot(title=_clip(str(arms[0].key.subject)), xlabel="training steps")
+    axes = figure.add_subplot(title=clip(str(arms[0].key.subject)), xlabel="training steps")
     axes.set_ylabel(f"return with advice off (mean, {CONFIDENCE:.0%} band)")
     alone: dict[str, list[tuple[float, str]]] = defaultdict(list)
     for arm, colour in _coloured(arms):
@@ -76,14 +76,14 @@ def learning_curves(arms: Sequence[ArmResults]) -> Figure | None:
             alone[name] += [(level, colour) for level in arm.history.finals["rules"]]
     for name, scores in alone.items():
         levels, colours = zip(*scores, strict=True)
-        label = _clip(f"the rules alone: {name}".removesuffix(": "))
+        label = clip(f"the rules alone: {name}".removesuffix(": "))
         axes.axhline(np.mean(levels), color=colours[-1], linestyle="--", linewidth=1, label=label)
     for goal in sorted({arm.goal for arm in arms if arm.goal is not None}):
         axes.axhline(goal, color="black", linestyle=":", linewidth=1, label=f"goal: {goal:g}")
     _focus(axes)
     below = 0.65 + _LINE * len(axes.lines)
     figure.set_size_inches(_WIDTH, below + 4.0)
-    _place(figure, axes, 0.85, below, _WIDTH - 1.15, 3.65)
+    place(figure, axes, 0.85, below, _WIDTH - 1.15, 3.65)
     axes.legend(loc="upper left", bbox_to_anchor=(0, -0.14))
     return figure
 
@@ -112,10 +112,8 @@ def rule_activity(arms: Sequence[ArmResults]) -> Figure | None:
     shown = [rules[row] for row in sorted(busiest)]
     below = (_LINE * len(shown) + 1.4 if shown else 0) + 0.6 + _LINE * len(advised)
     figure = Figure(figsize=(_WIDTH, below + 2.1))
-    axes = figure.add_subplot(
-        title=f"Advice rate: {_clip(str(arms[0].key.subject))}", xlabel="training steps"
-    )
-    _place(figure, axes, 0.85, below, _WIDTH - 1.15, 1.75)
+    axes = figure.add_subplot(title=f"Advice rate: {clip(str(arms[0].key.subject))}", xlabel="training steps")
+    place(figure, axes, 0.85, below, _WIDTH - 1.15, 1.75)
     for arm, colour in advised:
         _draw_advice(axes, arm, colour)
     axes.set_ylim(-0.02, 1.02)
@@ -161,7 +159,7 @@ def _draw_advice(axes: Axes, arm: ArmResults, colour: str) -> None:
 
 
 def _label(arm: ArmResults, seeds: int) -> str:
-    return f"{seeds} seed{'s' * (seeds > 1)}{', unfinished' * (not arm.done)}: {_clip(arm.label)}"
+    return f"{seeds} seed{'s' * (seeds > 1)}{', unfinished' * (not arm.done)}: {clip(arm.label)}"
 
 
 def _draw_line(axes: Axes, curve: Curve, colour: str, label: str) -> None:
@@ -181,25 +179,25 @@ def _draw_rules(figure: Figure, shown: Sequence[tuple[str, RuleHistory]]) -> Non
         for axes, part, whole in ((fired, rule.fired, rule.steps), (agreed, rule.agreed, rule.fired)):
             share = np.ma.divide(part, whole)
             mesh = axes.pcolormesh([0, *rule.ends], [row + 0.05, row + 0.95], share[None], vmin=0, vmax=1)
-        name = fired.text(-0.03, row + 0.5, _clip(rule.name, 66), color=colour, size=8)
+        name = fired.text(-0.03, row + 0.5, clip(rule.name, 66), color=colour, size=8)
         name.set(ha="right", va="center", transform=fired.get_yaxis_transform())
     end = max(1, *(rule.ends[-1] for _, rule in shown))
     for column, axes in enumerate((fired, agreed)):
-        _place(figure, axes, left + column * (width + gap), 1.0, width, _LINE * len(shown))
+        place(figure, axes, left + column * (width + gap), 1.0, width, _LINE * len(shown))
         axes.set(xlim=(0, end), ylim=(len(shown), 0), yticks=[], xlabel="training steps")
         axes.xaxis.set(major_locator=MaxNLocator(3), major_formatter=EngFormatter(sep=""))
     scale = figure.add_subplot()
-    _place(figure, scale, left + width / 2, 0.3, width + gap, 0.1)
+    place(figure, scale, left + width / 2, 0.3, width + gap, 0.1)
     figure.colorbar(mesh, scale, orientation="horizontal", ticks=[0, 0.5, 1], format=PercentFormatter(1))
 
 
-def _place(figure: Figure, axes: Axes, left: float, bottom: float, width: float, height: float) -> None:
+def place(figure: Figure, axes: Axes, left: float, bottom: float, width: float, height: float) -> None:
     """In inches from the figure's lower left corner."""
     across, up = figure.get_size_inches()
     axes.set_position((left / across, bottom / up, width / across, height / up))
 
 
-def _clip(text: str, length: int = 100) -> str:
+def clip(text: str, length: int = 100) -> str:
     text = one_line(text)
     return text if len(text) <= length else text[: length - 1] + "…"
 

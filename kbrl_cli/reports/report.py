@@ -21,12 +21,13 @@ from kbrl_cli.reports.comparison import against_baselines, rank_rules
 from kbrl_cli.reports.figures import Figures, arm_figures, comparison_figures
 from kbrl_cli.reports.manifest import MANIFEST
 from kbrl_cli.reports.measures import find_metric
+from kbrl_cli.reports.policy_map import policy_png, read_policy_map
 from kbrl_cli.reports.results import Result, save_results, write_csv
 from kbrl_cli.reports.survey import survey
 from kbrl_cli.reports.tables import Table
 
 PAGE, FILES = "report.html", "report"
-_MOST_PLOTS = 50
+_MOST_PLOTS, _MOST_MAPS = 50, 8
 _MOST_FILE_NOTES = 10
 
 
@@ -105,7 +106,7 @@ def write_report(folder: Path, baseline: str | None = None, metric: str | None =
         raise UserError(f"{files} is in the way of the report's own folder of that name: move it")
     groups = list(_plot_groups(list(report.figures)))[:_MOST_PLOTS]
     images, pdf = plots.draw(groups)
-    sections = _sections(report, groups, images)
+    sections = _sections(report, groups, images, _policy_maps(report))
     contents = {name: content for section in sections for name, content in section.plots.items()}
     if pdf:
         contents["curves.pdf"] = pdf
@@ -119,7 +120,9 @@ def write_report(folder: Path, baseline: str | None = None, metric: str | None =
         write_bytes(files / name, content)
     write_bytes(report.page, _document(PAGE, report, sections))
     for path in files.iterdir():
-        if path.name not in contents and re.fullmatch(r"(curves|rules)-[a-z0-9-]*-\d+\.png", path.name):
+        if path.name not in contents and re.fullmatch(
+            r"(curves|rules|policy)-[a-z0-9-]*-\d+\.png", path.name
+        ):
             path.unlink()
     return report
 
@@ -132,8 +135,26 @@ def _plot_groups(arms: Sequence[ArmResults]) -> Iterator[list[ArmResults]]:
             yield subject[start : start + plots.ARMS_A_PLOT]
 
 
+def _policy_maps(report: Report) -> dict[ArmResults, bytes]:
+    """Of each arm's median run. Arms with rules come first, as there is room only for a few."""
+    maps: dict[ArmResults, bytes] = {}
+    arms = [arm for arm in report.figures if arm.done and not arm.whole]
+    for arm in sorted(arms, key=lambda arm: arm.key.method == "none"):
+        run = sorted(arm.done, key=lambda run: run.final_return or 0)[len(arm.done) // 2]
+        try:
+            policy = read_policy_map(report.folder / run.folder) if len(maps) < _MOST_MAPS else None
+        except UserError as error:
+            report.notes.append(tables.one_line(f"Left out: {error}."))
+        else:
+            maps |= {arm: policy_png(policy, f"Policy map: {arm.label}, seed {run.seed}")} if policy else {}
+    return maps
+
+
 def _sections(
-    report: Report, groups: list[list[ArmResults]], images: list[dict[str, bytes]]
+    report: Report,
+    groups: list[list[ArmResults]],
+    images: list[dict[str, bytes]],
+    maps: dict[ArmResults, bytes],
 ) -> list[_Section]:
     arms = list(report.figures)
     sections = {
@@ -142,12 +163,16 @@ def _sections(
         )
         for subject, own in groupby(arms, lambda arm: arm.key.subject)
     }
+
+    def add(name: str, arm: ArmResults, number: int, png: bytes) -> None:
+        words = "-".join(re.findall("[a-z0-9]+", " ".join(arm.key.subject).lower()))[-80:]
+        sections[arm.key.subject].plots[f"{name}-{words}-{number}.png"] = png
+
     for number, (group, own_images) in enumerate(zip(groups, images, strict=True), 1):
-        subject = group[0].key.subject
-        words = "-".join(re.findall("[a-z0-9]+", " ".join(subject).lower()))[-80:]
-        sections[subject].plots.update(
-            {f"{name}-{words}-{number}.png": png for name, png in own_images.items()}
-        )
+        for name, png in own_images.items():
+            add(name, group[0], number, png)
+    for number, (arm, png) in enumerate(maps.items(), 1):
+        add("policy", arm, number, png)
     return list(sections.values())
 
 
