@@ -27,6 +27,8 @@ COMMANDS: list[str] = [
     "init",
     "check",
     "explain",
+    "distill",
+    "export",
     "list",
 ]
 

@@ -1,0 +1,1 @@
+"""`kbrl distill`: from a trained network to rules."""

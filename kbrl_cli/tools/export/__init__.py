@@ -1,0 +1,1 @@
+"""`kbrl export`: a trained agent as an ONNX file."""
