@@ -25,7 +25,7 @@ from kbrl_cli.errors import UserError
 if TYPE_CHECKING:
     from kbrl_cli.knowledge.checking.program import Program
     from kbrl_cli.knowledge.explanation import Account, Explanation, Reason
-    from kbrl_cli.tools.explain import ExplainedStep
+    from kbrl_cli.tools.explain import ExplainedStep, Verdict
 
 
 @takes(ENV_OPTIONS, PYTHON_RULE_OPTIONS)
@@ -43,6 +43,9 @@ def explain(
     ] = None,
     step: Annotated[
         int | None, whole("--step", least=0, help="A step, from 0, of the episode that --seed picks.")
+    ] = None,
+    action: Annotated[
+        str | None, typer.Option(metavar="NUMBERS", help="An action with components, to try on the shield.")
     ] = None,
     seed: Seed = None,
     mode: Mode = None,
@@ -91,6 +94,7 @@ def explain(
                 "which state? Give --state NUMBERS, --fluents TEXT, or --step N of the rules' own play"
             )
 
+    verdict = None if action is None else answer.verdict(action)
     if plot is not None:
         from kbrl_cli.tools.cloud_plot import plot_clouds
 
@@ -98,34 +102,58 @@ def explain(
         output.note(f"wrote {plot}")
     if as_json:
         parts = [asdict(part) for part in (answer.explanation, answer.step) if part]
+        parts += [{"verdict": asdict(verdict)}] if verdict else []
         output.print_json({key: value for part in parts for key, value in part.items()})
         return
     if answer.step:
         _show_step(answer.step, answer.rules.program)
     if answer.explanation:
         _show(answer.explanation, answer.rules.program)
+    if verdict:
+        _show_verdict(verdict, answer.rules.program)
+
+
+def _show_verdict(verdict: "Verdict", program: "Program") -> None:
+    action = _action(verdict.action, program)
+    if verdict.allowed:
+        print(f"\n{action} is allowed.")
+        return
+    print(f"\n{action} is forbidden, by {_few(verdict.forbidden_by or ['the legal moves'])}.")
+    if verdict.nearest is not None:
+        print(f"The nearest allowed action is {_action(verdict.nearest, program)}.")
 
 
 def _show_step(step: "ExplainedStep", program: "Program") -> None:
     print(f"Step {step.step} of episode seed {step.seed}, in the state {step.state}")
-    if step.preferences:
+    if step.preferences and program.world.components:
+        output.print_table(
+            ("choice", "network's preference"), [(k, f"{v:.4g}") for k, v in step.preferences.items()]
+        )
+        print(f"proposed: {_action(step.wanted, program)}")
+    elif step.preferences:
         rows = [
             (id_, program.action_name(id_), f"{score:.4g}", "proposed" * (id_ == step.wanted))
             for id_, score in sorted(step.preferences.items(), key=lambda item: -item[1])[:20]
         ]
         output.print_table(("id", "action", "network's preference", ""), rows)
-    print(f"executed: {_actions([] if step.action is None else [step.action], program)}\n")
+    print(f"executed: {_action(step.action, program)}\n")
 
 
 def _show(explanation: "Explanation", program: "Program") -> None:
-    print(f"advised:   {_actions(explanation.advised, program)}")
-    print(f"forbidden: {_actions(explanation.forbidden, program)}")
+    if explanation.components:
+        _show_components(explanation, program)
+    else:
+        print(f"advised:   {_actions(explanation.advised, program)}")
+        print(f"forbidden: {_actions(explanation.forbidden, program)}")
     if explanation.dead_end:
-        remedy = f"the fallback allows {_actions(explanation.allowed, program)}"
-        print(f"This is a dead end: {remedy if explanation.allowed else 'the file has no fallback'}.")
+        allowed = explanation.components[0].allowed if explanation.components else explanation.allowed
+        what = "these values" if explanation.components else _actions(explanation.allowed, program)
+        print(
+            f"This is a dead end: {f'the fallback allows {what}' if allowed else 'the file has no fallback'}."
+        )
     if explanation.values:
         print(f"values:    {_values(explanation.values)}")
-    outcomes = [(a, _outcome(a, explanation)) for a in (*explanation.fired, *explanation.derived)]
+    outcomes = [(a, _outcome(a)) for a in (*explanation.fired, *explanation.derived)]
     outcomes += [
         (a, f"blocked for {_few(a.heads)} by its default `{a.default}`") for a in explanation.blocked
     ]
@@ -138,6 +166,10 @@ def _show(explanation: "Explanation", program: "Program") -> None:
             print(f"\n{f'line {account.line}: ' if account.line else ''}{account.text[:200]}\n  {outcome}")
             for reason in account.because:
                 print(f"    {_reason(reason)}")
+            for each in account.definitions:
+                print(
+                    f"    {each.name} is {each.condition}" + f": {_values(each.values)}" * bool(each.values)
+                )
     if len(explanation.silent) > 20:
         print(f"\n{len(explanation.silent) - 20} more rules do not fire.")
     if explanation.clouds:
@@ -152,18 +184,39 @@ def _show(explanation: "Explanation", program: "Program") -> None:
         shares = [
             (id_, program.action_name(id_), f"{p:.1%}") for id_, p in explanation.cloud_distribution.items()
         ]
-        output.print_table(("id", "action", "share of draws"), shares)
+        controls = [
+            (name, *(f"{x:.4g}" for x in each.values())) for name, each in explanation.cloud_controls.items()
+        ]
+        header = ("id", "action", "share of draws") if shares else ("component", "mean of draws", "deviation")
+        output.print_table(header, shares or controls)
     for note in explanation.notes:
         output.note(f"note: {note}")
 
 
-def _outcome(account: "Account", explanation: "Explanation") -> str:
+def _show_components(explanation: "Explanation", program: "Program") -> None:
+    from kbrl_cli.knowledge.components.review import runs
+
+    rows = [
+        (
+            each.name,
+            runs(each.levels, each.levels),
+            runs(each.allowed, each.levels) or "nothing",
+            runs(each.advised, each.levels),
+        )
+        for each in explanation.components
+    ]
+    output.print_table(("component", "levels", "allowed", "advised"), rows)
+    if explanation.example is not None:
+        print(f"An action that follows the advice: {_action(explanation.example, program)}")
+
+
+def _outcome(account: "Account") -> str:
     if account.kind == "derived":
         return f"derives {_few(account.heads)}"
     # Only an `asp` block can do both.
     verb = "speaks of" if account.advises and account.forbids else "forbids" if account.forbids else "advises"
-    cancelled = verb == "advises" and not set(account.actions) & set(explanation.advised)
-    return f"{verb} {_few(account.heads)}" + ", but the shield cancels that" * cancelled
+    why = ", but no allowed action is that" if account.definitions else ", but the shield cancels that"
+    return f"{verb} {_few(account.heads)}" + why * account.cancelled
 
 
 def _reason(reason: "Reason") -> str:
@@ -178,6 +231,13 @@ def _values(values: dict[str, Any]) -> str:
         for name, v in values.items()
     }
     return ", ".join(f"{name} = {value}" for name, value in shown.items())
+
+
+def _action(action: int | list[float] | None, program: "Program") -> str:
+    if isinstance(action, list):
+        assert program.world.components is not None
+        return program.world.components.text(action)
+    return _actions([] if action is None else [action], program)
 
 
 def _actions(ids: list[int], program: "Program") -> str:

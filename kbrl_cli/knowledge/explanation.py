@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import compress
+from statistics import fmean, pstdev
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,14 @@ import numpy as np
 from kbrl_cli.knowledge.checking.clouds import CloudRules
 from kbrl_cli.knowledge.checking.codegen import tuple_of
 from kbrl_cli.knowledge.checking.entries import readable
-from kbrl_cli.knowledge.checking.names import FUNCTIONS, with_values
-from kbrl_cli.knowledge.checking.observed import Observed
+from kbrl_cli.knowledge.checking.names import FUNCTIONS, Bindings, with_values
 from kbrl_cli.knowledge.checking.runtime import Episode, Fault
 from kbrl_cli.knowledge.checking.state_parts import StatePart
 from kbrl_cli.knowledge.checking.terms import ANYTHING, CheckedRule, Condition, Pattern, variables_in
+from kbrl_cli.knowledge.components import review
+from kbrl_cli.knowledge.components.compiler import ACT
+from kbrl_cli.knowledge.components.joint import JointDecision
+from kbrl_cli.knowledge.components.space import ActionSpace, plain
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import RuleError
 from kbrl_cli.knowledge.parsing import syntax
@@ -44,8 +48,20 @@ class Reason:
 
 
 @dataclass
+class Definition:
+    """The condition on `act` that a name stands for, and the values that it reads from the state."""
+
+    name: str
+    condition: str
+    values: dict[str, Any]
+
+
+@dataclass
 class Account:
-    """What became of one rule. `heads` are the actions or derived fluents concerned."""
+    """What became of one rule. `heads` are the actions or derived fluents concerned.
+
+    `actions` are their ids; or where an action has components, the components that they read.
+    """
 
     line: int
     text: str
@@ -59,6 +75,9 @@ class Account:
     """For an `else` rule that was not reached, the line above it that advised something allowed."""
     advises: bool = False
     forbids: bool = False
+    cancelled: bool = False
+    """Whether no allowed action follows its advice."""
+    definitions: list[Definition] = field(default_factory=list)
 
 
 @dataclass
@@ -85,34 +104,54 @@ class Explanation:
     silent: list[Account] = field(default_factory=list)
     clouds: list[CloudAccount] = field(default_factory=list)
     cloud_distribution: dict[int, float] = field(default_factory=dict)
+    cloud_controls: dict[str, dict[str, float]] = field(default_factory=dict)
+    """For each component that cloud rules advise on, the `mean` and `deviation` of their draws."""
+    components: list[review.ComponentAccount] = field(default_factory=list)
+    """Where an action has components, these stand in for `advised`, `forbidden` and `allowed`."""
+    example: list[float] | None = None
+    """The values of the allowed action nearest to zero that follows the advice, if there are components."""
     values: dict[str, Any] = field(default_factory=dict)
     """What is defined by its own past, `step`, the features and `progress`."""
     notes: list[str] = field(default_factory=list)
 
 
-def explain(rules: Rules, decision: Decision, fluents: bytes, state: State | None) -> Explanation:
-    """The reasons for `decision`. Without the `state` there are no values and no clouds."""
-    program = rules.program
+def explain(
+    rules: Rules, decision: Decision | JointDecision, fluents: bytes, state: State | None
+) -> Explanation:
+    """The reasons for the last `decision`. Without the `state` there are no values and no clouds."""
+    program, joint = rules.program, rules.joint.last if rules.joint else None
     result = Explanation(
-        advised=sorted(decision.advised),
-        forbidden=sorted(decision.forbidden),
-        allowed=sorted(decision.allowed),
+        advised=[],
+        forbidden=[],
+        allowed=[],
         dead_end=decision.dead_end,
         true_fluents=rules.reasoner.true_fluents(fluents),
         facts=[f"holds({each.pattern})." for each in compress(program.observed, fluents)],
     )
-    evidence = _Evidence(rules, fluents, state, decision.allowed)
+    if isinstance(decision, Decision):
+        result.advised, result.forbidden = sorted(decision.advised), sorted(decision.forbidden)
+        result.allowed = sorted(decision.allowed)
+        heeded = {position for position, ids in decision.fired if not decision.allowed.isdisjoint(ids)}
+    else:
+        result.components = review.accounts(decision)
+        if decision.has_advice:
+            result.example = [*map(plain, decision.follow(decision.space.rest))]
+        heeded = {each.position for each in decision.said if any(map(decision.is_open, each.formulas))}
+    evidence = _Evidence(rules, fluents, state, frozenset(result.allowed))
     if state:
         result.values = rules.state(state[0], state[2])
-    fired = dict(decision.fired)
+    # A condition may be true of no id, and its rule has fired all the same.
+    fired = dict.fromkeys(dict(joint.fired) if joint else (), frozenset[int]()) | dict(decision.fired)
     for index, rule in enumerate(program.rules):
         position = program.positions.get(rule.node)
         if position in rules.reasoner.without:
             continue
-        outcomes = evidence.outcomes[index]
+        line = None if position is None else _settled_by(rules, heeded, position)
+        outcomes = {} if line and position not in fired else evidence.outcomes[index]
         if _FIRED in outcomes:
             account = evidence.account(rule, outcomes[_FIRED])
             account.actions = sorted(fired.pop(position, ())) if position is not None else []
+            account.cancelled = account.advises and position not in heeded
             (result.derived if position is None else result.fired).append(account)
         for at, found in sorted(outcomes.items()):
             if found := {head: found[head] for head in found if head not in outcomes.get(_FIRED, ())}:
@@ -120,31 +159,35 @@ def explain(rules: Rules, decision: Decision, fluents: bytes, state: State | Non
                     replace(evidence.account(rule, found), default=rule.conditions[at].node.span.text)
                 )
         if not outcomes and position is not None:
-            line = _settled_by(rules, decision, position)
             because = [] if line else evidence.first_failure(rule)
             result.silent.append(replace(evidence.account(rule, {}), because=because, settled_by=line))
+    space = program.world.components
     for position, ids in fired.items():
         info = rules.statements[position]
-        names = list(dict.fromkeys(map(program.action_name, sorted(ids))))
-        account = Account(info.line, info.text, info.kind, names, sorted(ids))
-        result.fired.append(replace(account, advises=info.advises, forbids=info.forbids))
+        names = [
+            f"values of {space.components[at].name}" if space else program.action_name(at)
+            for at in sorted(ids)
+        ]
+        account = Account(info.line, info.text, info.kind, list(dict.fromkeys(names)), sorted(ids))
+        cancelled = not info.forbids and position not in heeded
+        result.fired.append(replace(account, advises=info.advises, forbids=info.forbids, cancelled=cancelled))
     result.fired.sort(key=lambda account: account.line)
     if state and rules.clouds.rules:
-        _explain_clouds(result, rules.clouds, program.observe(*state)[1])
+        _explain_clouds(result, rules.clouds, program.observe(*state)[1], space)
     return result
 
 
-def _settled_by(rules: Rules, decision: Decision, position: int) -> int | None:
+def _settled_by(rules: Rules, heeded: set[int], position: int) -> int | None:
     """The line of the rule, above an `else` rule in its chain, whose advice stands."""
-    fired, above = dict(decision.fired), rules.program.above
-    while position in above:
-        position = above[position]
-        if not decision.allowed.isdisjoint(fired.get(position, ())):
+    while position in rules.program.above:
+        if (position := rules.program.above[position]) in heeded:
             return rules.statements[position].line
     return None
 
 
-def _explain_clouds(result: Explanation, clouds: CloudRules, inputs: tuple[float, ...]) -> None:
+def _explain_clouds(
+    result: Explanation, clouds: CloudRules, inputs: tuple[float, ...], space: ActionSpace | None
+) -> None:
     distances = clouds.distances(inputs, clouds.mean_widths())
     for rule, premises, d in zip(clouds.rules, clouds.premises, distances, strict=True):
         values = {
@@ -153,8 +196,15 @@ def _explain_clouds(result: Explanation, clouds: CloudRules, inputs: tuple[float
         span = rule.node.span
         result.clouds.append(CloudAccount(span.line, f"{span.text}.", values, math.exp(-d * d / 2)))
     rng = np.random.default_rng(0)
-    draws = Counter(clouds.infer(inputs, clouds.draw_widths(rng, 1)[0])[0] for _ in range(CLOUD_DRAWS))
-    result.cloud_distribution = {action: draws[action] / CLOUD_DRAWS for action in sorted(draws)}
+    widths = (clouds.draw_widths(rng, 1)[0] for _ in range(CLOUD_DRAWS))
+    if space is None:
+        draws = Counter(clouds.infer(inputs, each)[0] for each in widths)
+        result.cloud_distribution = {action: draws[action] / CLOUD_DRAWS for action in sorted(draws)}
+        return
+    for controls in zip(*(clouds.controls(inputs, each) for each in widths), strict=True):
+        component = space.components[controls[0][0]]
+        drawn = [float(component.cast(control)) for _, control, _, _ in controls]
+        result.cloud_controls[component.name] = {"mean": fmean(drawn), "deviation": pstdev(drawn)}
 
 
 Instances = dict[str, list[tuple[int, str]]]
@@ -173,7 +223,9 @@ class _Evidence:
         solver = ground(program, [*translate(program, rules.reasoner.without), *lines, show])
         self._true: set[str] = set()
         self.outcomes: dict[int, dict[int, Instances]] = defaultdict(dict)
-        for atom in sorted(solver.consequences(fluents, given(program, allowed)) or ()):
+        for atom in sorted(
+            solver.consequences(fluents, [] if program.conditions else given(program, allowed)) or ()
+        ):
             if match := _BECAUSE.fullmatch(atom):
                 index, outcome, at = map(int, match.groups()[:3])
                 self.outcomes[index].setdefault(outcome, {}).setdefault(match[4], []).append((at, match[5]))
@@ -189,6 +241,8 @@ class _Evidence:
         span = rule.node.span
         names = [head.replace(",", ", ") for head in heads]
         account = Account(span.line, f"{span.text}.", rule.kind, names, [], because)
+        if self._program.conditions and rule.kind != "derived":
+            account.definitions = [*map(self._definition, heads[:_MOST_REASONS])]
         return replace(account, advises=rule.kind == "advice", forbids=rule.kind == "shield")
 
     def first_failure(self, rule: CheckedRule) -> list[Reason]:
@@ -206,22 +260,35 @@ class _Evidence:
     def _reason(self, fluent: str) -> Reason:
         if (observed := self._observed.get(fluent)) is None:
             return Reason(fluent.replace(",", ", "), fluent in self._true)
-        return Reason(observed.label, fluent in self._true, self._values(observed) if self._state else {})
+        return Reason(observed.label, fluent in self._true, self._values(observed.node, observed.bindings))
 
-    def _values(self, observed: Observed) -> dict[str, Any]:
-        assert self._state is not None
+    def _definition(self, name: str) -> Definition:
+        member = next(
+            each for each in self._program.expressions.names.of_kind("action") if each.pattern.key == name
+        )
+        node = syntax.conjunction(member.declaration.values)
+        return Definition(
+            str(member.pattern), with_values(node, member.bindings), self._values(node, member.bindings)
+        )
+
+    def _values(self, whole: syntax.Node, bindings: Bindings) -> dict[str, Any]:
+        if self._state is None:
+            return {}
         expressions, codes = self._program.expressions, {}
-        for node in _quantities(observed.node):
+        for node in _quantities(whole):
             # A constant such as `left` has no value, nor has an index that a guard keeps from being read.
             with suppress(RuleError):
-                part = expressions.lower(node, observed.bindings)
-                if isinstance(part, StatePart) and part.layout is None and part.keys:
+                part = expressions.lower(node, bindings)
+                if isinstance(part, StatePart) and part.layout is None and part.keys and part.code != ACT:
                     code = part.whole(expressions.code, node.span)
                 else:
-                    value = expressions.named(expressions.scalar(node, observed.bindings), node.span)
+                    value = expressions.named(expressions.scalar(node, bindings), node.span)
                     code = value.raw or value.code
-                if node is not observed.node or isinstance(part, StatePart):
-                    codes[with_values(node, observed.bindings)] = code
+                reads_act = any(
+                    ACT + "[" in expressions.code.steps[at] for at in expressions.code.needed([code])
+                )
+                if (node is not whole or isinstance(part, StatePart)) and not reads_act:
+                    codes[with_values(node, bindings)] = code
         values = expressions.code.function(tuple_of(codes.values()))(*self._state)
         return {
             text: readable(value)

@@ -1,18 +1,22 @@
 """`kbrl check`: what clingo finds over the fluents, beside what happens when the rules are played."""
 
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from heapq import nlargest
 from math import hypot, sqrt
-from operator import itemgetter
 from random import Random
 from statistics import fmean, variance
 from textwrap import shorten
+from typing import NamedTuple
 
 from kbrl_cli.envs.catalog import is_atari
+from kbrl_cli.injection.component_task import ComponentTask
 from kbrl_cli.injection.steering import Steering
 from kbrl_cli.injection.task import Task
-from kbrl_cli.knowledge.decision import Decision, Fired
+from kbrl_cli.knowledge.components import review
+from kbrl_cli.knowledge.components.joint import JointDecision
+from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import StateError, listing
 from kbrl_cli.knowledge.rules import DeadEndError, Rules, state_text
 from kbrl_cli.knowledge.solving import possibilities
@@ -22,14 +26,18 @@ from kbrl_cli.runs.settings import Knowledge
 from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.seeding import Stream
 
-EPISODES, STEPS, ATARI_STEPS = 100, 20_000, 5_000
-"""Each policy plays this many episodes, but starts none after this many steps."""
+EPISODES, STEPS, SLOW_STEPS = 100, 20_000, 5_000
+"""Each policy plays this many episodes, but starts none after this many steps.
+
+Steps are slow on Atari, and where actions have components.
+"""
 _MOST_EXAMPLES = 10
 _TITLES = {
     "dead_ends": "a dead end, where every action is forbidden",
     "no_model": "no stable model",
     "cancelled_advice": "advice that the shield cancels",
     "advises_everything": "advice that names every allowed action, and so says nothing",
+    "empty_advice": "advice that no action follows",
 }
 
 
@@ -77,6 +85,7 @@ class CheckResult:
     no_model: list[Example] = field(default_factory=list)
     cancelled_advice: list[Example] = field(default_factory=list)
     advises_everything: list[Example] = field(default_factory=list)
+    empty_advice: list[Example] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
     never_fire: list[RuleActivity] = field(default_factory=list)
     rules: list[RuleActivity] = field(default_factory=list)
@@ -98,7 +107,7 @@ def check_rules(knowledge: Knowledge, episodes: int | None = None, seed: int = 0
         assert rules is not None
         possible, recorder = possibilities.search(rules.reasoner), _PlayRecorder(task, rules)
         seeds = episode_seeds(seed, Stream.USER_EPISODES, episodes or EPISODES)
-        steps = None if episodes else ATARI_STEPS if is_atari(task.env) else STEPS
+        steps = None if episodes else SLOW_STEPS if is_atari(task.env) or task.components else STEPS
         alone = recorder.play("rules", seeds, steps)
         # A learner explores, so a shield must also hold where the advice is not followed.
         chance = recorder.play("random", seeds, steps) if rules.has_advice else alone
@@ -139,6 +148,8 @@ def _report_trouble(result: CheckResult, trouble: str, example: Example, times: 
         text = f"{_TITLES[trouble]}: seen {seen}, as in the state {state}, where {true}"
         if trouble == "dead_ends":
             text += "; training stops there unless the file has a `fallback` that is a legal move"
+        if trouble == "empty_advice":
+            text += "; its condition is out of range, or falls between two of the --levels"
         if trouble == "advises_everything":
             lines = [line for line in example.rules if line]
             text += f"; see line{'s' * (len(lines) > 1)} {', '.join(map(str, lines[:8]))}" * bool(lines)
@@ -182,8 +193,37 @@ def _add_warnings(result: CheckResult, rules: Rules) -> None:
 @dataclass
 class _Sighting:
     state: str
-    fired: Fired
+    fired: Collection[int]
     times: int = 0
+
+
+class _Seen(NamedTuple):
+    """What the rules did in one state. `fired` has positions, and `troubles` keys of _TITLES."""
+
+    advises: bool
+    forbids: bool
+    fired: Collection[int]
+    troubles: set[str]
+
+
+def _of_ids(rules: Rules, decision: Decision) -> _Seen:
+    troubles = {"dead_ends"} if decision.dead_end else set()
+    if rules.has_advice and rules.has_shield and possibilities.cancels_advice(rules.reasoner, rules.fluents):
+        troubles.add("cancelled_advice")
+    # Ids that share one name, as Pong's do, are one action.
+    if (
+        decision.advised == decision.allowed
+        and len(set(map(rules.program.action_name, decision.allowed))) > 1
+    ):
+        troubles.add("advises_everything")
+    return _Seen(bool(decision.advised), bool(decision.forbidden), dict(decision.fired), troubles)
+
+
+def _of_conditions(joint: JointDecision) -> _Seen:
+    troubles = {"dead_ends"} if joint.dead_end else set()
+    if joint.has_allowed and not all(each.forbids for each in joint.said):
+        troubles |= review.troubles(joint, joint.on_levels(joint.space.rest, advised=True))
+    return _Seen(joint.has_advice, joint.has_shield, review.speaking(joint), troubles)
 
 
 class _PlayRecorder:
@@ -234,46 +274,38 @@ class _PlayRecorder:
 
     def _episode(self, policy: str, seed: int, tally: Counter[str]) -> None:
         task, random, steering = self._task, Random(seed), Steering()
+        if isinstance(task, ComponentTask):
+            task.exact = policy == "rules"
         task.reset(seed)
         over = False
         while not over:
-            self._record(task.decision, tally)
+            if not task.chosen:
+                self._record(task.decision, tally)
             preferences = [random.random() for _ in range(task.n_actions)]
             _, action = steering.choose(task, preferences, policy == "rules", random)
             over = any(task.step(action)[1:])
 
     def _record(self, decision: Decision, tally: Counter[str]) -> None:
         rules = self._rules
+        seen = _of_ids(rules, decision) if rules.joint is None else _of_conditions(rules.joint.last)
         tally["steps"] += 1
-        tally["advised"] += bool(decision.advised)
-        tally["shielded"] += bool(decision.forbidden)
-        tally["covered"] += bool(decision.fired and (decision.advised or decision.forbidden))
-        self.fired.update(map(itemgetter(0), decision.fired))
+        tally["advised"] += seen.advises
+        tally["shielded"] += seen.forbids
+        tally["covered"] += bool(seen.fired and (seen.advises or seen.forbids))
+        self.fired.update(seen.fired)
         for name, value in (
             rules.features | ({"progress": rules.progress} if rules.has_progress else {})
         ).items():
             low, high = self.ranges.get(name, (value, value))
             self.ranges[name] = min(low, value), max(high, value)
-        if decision.dead_end:
-            self._note("dead_ends", decision)
-        if (
-            rules.has_advice
-            and rules.has_shield
-            and possibilities.cancels_advice(rules.reasoner, rules.fluents)
-        ):
-            self._note("cancelled_advice", decision)
-        # Ids that share one name, as Pong's do, are one action.
-        if (
-            decision.advised == decision.allowed
-            and len(set(map(rules.program.action_name, decision.allowed))) > 1
-        ):
-            self._note("advises_everything", decision)
+        for trouble in seen.troubles:
+            self._note(trouble, seen.fired)
 
-    def _note(self, trouble: str, decision: Decision | None = None) -> None:
+    def _note(self, trouble: str, fired: Collection[int] = ()) -> None:
         rules, seen = self._rules, self.seen[trouble]
         self.times[trouble] += 1
         if rules.fluents not in seen:
-            seen[rules.fluents] = _Sighting(state_text(self._task.raw), decision.fired if decision else ())
+            seen[rules.fluents] = _Sighting(state_text(self._task.raw), fired)
         seen[rules.fluents].times += 1
 
     def examples(self, trouble: str) -> list[Example]:
@@ -285,7 +317,7 @@ class _PlayRecorder:
                 True,
                 seen.state,
                 seen.times,
-                sorted({rules.statements[position].line for position, _ in seen.fired}),
+                sorted({rules.statements[position].line for position in seen.fired}),
             )
             for fluents, seen in nlargest(
                 _MOST_EXAMPLES, self.seen[trouble].items(), lambda item: item[1].times

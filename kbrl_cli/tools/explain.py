@@ -14,9 +14,13 @@ from kbrl_cli.envs.make import make_env
 from kbrl_cli.envs.raw_observation import raw_observation_source
 from kbrl_cli.envs.rule_files import build_rules
 from kbrl_cli.errors import UserError
+from kbrl_cli.injection.component_task import ComponentTask
 from kbrl_cli.injection.task import Task
 from kbrl_cli.knowledge.advisors import ids_in_mask
 from kbrl_cli.knowledge.checking.observed import UNNAMED
+from kbrl_cli.knowledge.components import review
+from kbrl_cli.knowledge.components.joint import JointDecision
+from kbrl_cli.knowledge.components.space import Component, plain
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.diagnostics import StateError, listing
 from kbrl_cli.knowledge.explanation import Explanation, explain
@@ -27,24 +31,37 @@ from kbrl_cli.runs.evaluation import walk
 from kbrl_cli.runs.players import PlayerSource
 from kbrl_cli.runs.settings import Knowledge
 from kbrl_cli.tools.state_input import read_fluents, read_numbers, read_state, with_precision_of
+from kbrl_cli.tools.whole_actions import whole_actions
 
 _NEEDS_A_STEP = "--advisor and --allowed need a state to read: give --step N"
 _NO_MASK = "the environment's legal moves are not known here, and are left out; --step N has them"
+_MASKED = "the environment's own mask forbids some values too"
 
 
 @dataclass
 class ExplainedStep:
     """A step of an episode. `wanted` and `preferences` are the network's, by action id.
 
-    There is no `action` in a dead end that has no fallback.
+    There is no `action` in a dead end that has no fallback. One with components is the list of their values.
     """
 
     seed: int
     step: int
     state: str
-    action: int | None = None
-    wanted: int | None = None
-    preferences: dict[int, float] = field(default_factory=dict)
+    action: int | list[float] | None = None
+    wanted: int | list[float] | None = None
+    preferences: dict[Any, float] = field(default_factory=dict)
+
+
+@dataclass
+class Verdict:
+    """What the rules say of one action with components."""
+
+    action: list[float]
+    allowed: bool
+    forbidden_by: list[str]
+    nearest: list[float] | None
+    """The nearest allowed action, if there is any."""
 
 
 @dataclass
@@ -52,6 +69,26 @@ class ExplainResult:
     rules: Rules
     explanation: Explanation | None = None
     step: ExplainedStep | None = None
+
+    def verdict(self, text: str) -> Verdict:
+        """For `--action`."""
+        rules, space = self.rules, self.rules.program.world.components
+        if space is None or rules.joint is None or self.explanation is None:
+            raise UserError("--action is for an action with components, in a state that another option gives")
+        try:
+            numbers = read_numbers(text)
+        except UserError:
+            numbers = []
+        if len(numbers) != len(space):
+            raise UserError(f"--action takes a number for each of the {len(space)} components, not `{text}`")
+        joint, values = rules.joint.last, [*map(Component.checked, space.components, numbers)]
+        culprits = [rules.statements[position] for position in review.forbidding(joint, values)]
+        return Verdict(
+            [*map(plain, values)],
+            joint.allows(values),
+            [f"line {rule.line}" if rule.line else rule.text for rule in culprits],
+            [*map(plain, joint.nearest(values))] if joint.has_allowed else None,
+        )
 
 
 def about_rules(
@@ -64,6 +101,8 @@ def about_rules(
         if fluents is None and state is None:
             return ExplainResult(rules)
         if state is not None:
+            # So that nothing is read from the environment, which is in another state.
+            rules = rules.spawn_unwrapped()
             return ExplainResult(rules, _in_state(knowledge, rules, env, state, info, seed))
         if knowledge.advisor or knowledge.allowed not in (None, "none"):
             raise UserError(_NEEDS_A_STEP)
@@ -77,13 +116,23 @@ def about_step(who: PlayerSource, seed: int, step: int) -> ExplainResult:
     absent = f"there is no step {step}: with --seed {seed} the episode"
     with who.open() as (task, player):
         try:
-            choice = next(islice(walk(player, task, seed), step, None), None)
+            walked = (
+                whole_actions(player, task, seed)
+                if isinstance(task, ComponentTask)
+                else walk(player, task, seed)
+            )
+            choice: Any = next(islice(walked, step, None), None)
         except DeadEndError as error:
-            if (last := len(task.actions)) < step:
+            if (last := task.steps) < step:
                 raise UserError(f"{absent} stops in a dead end, at --step {last}") from None
             return _explained(task, error.decision, ExplainedStep(seed, step, state_text(task.raw)))
         if choice is None:
-            raise UserError(f"{absent} has the steps 0 to {len(task.actions) - 1}")
+            raise UserError(f"{absent} has the steps 0 to {task.steps - 1}")
+        if isinstance(task, ComponentTask):
+            record = ExplainedStep(seed, step, state_text(task.raw), [*map(plain, choice.values)])
+            if player.scores is not None:
+                record.wanted, record.preferences = [*map(plain, choice.proposed)], choice.preferences
+            return _explained(task, task.joint, record)
         record = ExplainedStep(seed, step, state_text(task.raw), choice.action + task.first_id)
         if player.scores is not None:
             record.wanted = choice.proposed + task.first_id
@@ -91,19 +140,25 @@ def about_step(who: PlayerSource, seed: int, step: int) -> ExplainResult:
         return _explained(task, task.decision, record)
 
 
-def _explained(task: Task, decision: Decision, step: ExplainedStep) -> ExplainResult:
+def _explained(task: Task, decision: Decision | JointDecision, step: ExplainedStep) -> ExplainResult:
     if (rules := task.rules) is None:
         rules = build_rules(None, "none", task.env)
         explanation = explain(rules, decision, b"", None)
     else:
         explanation = explain(rules, decision, rules.fluents, rules.as_last_decided(task.raw, task.info))
-    explanation.notes += _illegal(rules, task.legal.allowed)
+    if isinstance(task, ComponentTask):
+        explanation.notes += [_MASKED] * task.legal_joint.has_shield
+    else:
+        explanation.notes += _illegal(rules, task.legal.allowed)
     return ExplainResult(rules, explanation, step)
 
 
 def _under_fluents(rules: Rules, text: str) -> Explanation:
     fluents = read_fluents(text, rules.program)
-    explanation = explain(rules, rules.reasoner.decide(fluents), fluents, None)
+    if (conditions := rules.program.conditions) and conditions.parameters:
+        raise UserError("the conditions on `act` read the state, which --fluents does not give: use --state")
+    decision = rules.joint.suppose(fluents) if rules.joint else rules.reasoner.decide(fluents)
+    explanation = explain(rules, decision, fluents, None)
     pairs = zip(rules.program.observed, fluents, strict=True)
     if unnamed := [each.label for each, true in pairs if each.pattern.name == UNNAMED and not true]:
         explanation.notes.append(f"without --state, these count as false: {listing(unnamed)}")
@@ -125,12 +180,11 @@ def _in_state(
     if knowledge.allowed == "env" and mask is None and "action_mask" not in info:
         raise UserError(_NEEDS_A_STEP)
     legal = None
-    if knowledge.legal_moves and mask is not None:
+    if knowledge.legal_moves and mask is not None and not rules.program.world.components:
         try:
             legal = ids_in_mask(np.ravel(mask), rules.program.world.actions)
         except ValueError as error:
             raise UserError(f"--state has a faulty `action_mask`: {error}") from None
-    rules = rules.spawn_unwrapped()  # so that nothing is read from the environment, which is in another state
     rules.reset(seed)
     try:
         decision = rules.decide(obs, info, must_act=False, legal=legal)

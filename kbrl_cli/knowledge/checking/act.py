@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
+from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.checking.codegen import NAMESPACE, Cell, Code, Function, tuple_of
 from kbrl_cli.knowledge.checking.expressions import Expressions
 from kbrl_cli.knowledge.checking.names import Member
@@ -34,6 +35,8 @@ from kbrl_cli.knowledge.world import World
 
 ANY_ACTION = -1
 """Among the numbers of a fallback's names, `fallback any`."""
+
+MOST_OPERATIONS = 20_000
 
 Meaning = frozenset[int] | Value
 """What an action's name stands for: ids, or a condition."""
@@ -153,7 +156,8 @@ def did(expressions: Expressions, members: list[Member], span: Span) -> Value:
     conditions += [Value("condition", f"({ACT}[0] in {code.constant(ids)})")] * bool(ids)
     taken = code.slot(expressions.chain("condition", " or ", conditions, span).code, span)
     slot = code.slot(f"episode.memory.get(HERE, {taken})", span)
-    code.remember(slot, taken, slot)
+    if int(slot[1:]) not in code.cells:  # `explain` reads a condition again, after its memory was deferred
+        code.remember(slot, taken, slot)
     return Value("condition", slot)
 
 
@@ -253,6 +257,9 @@ def _check_formulas(
             if not any(each.scope for each in family):
                 remedy = f"write one such as `{first} > 0`, and put the rest after the `if` of a rule"
                 raise mistake("an action's condition must read `act`", span, "this does not", remedy)
+            if any(each.size > MOST_OPERATIONS or each.depth > limits.NESTING for each in family):
+                label = f"the limit is {MOST_OPERATIONS:,} operations on `act`, in {limits.NESTING} levels"
+                raise mistake("this condition is too large", span, label, "write long sums with `sum`")
 
 
 def _defer_memory(code: Code, mistakes: Mistakes) -> dict[int, str]:

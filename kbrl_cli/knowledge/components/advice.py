@@ -91,7 +91,8 @@ class Advice:
         self.pieces = alternatives(formulas)
         if any(len(each.scope) > 1 for each in self.pieces):
             self.pieces = self._reconciled(self.pieces)
-        self.own = {each.scope[0]: adviser.indices(each) for each in self.pieces if len(each.scope) == 1}
+        self._alone = {each.scope[0]: each for each in self.pieces if len(each.scope) == 1}
+        self.own = {at: adviser.indices(each) for at, each in self._alone.items()}
         """The indices that the advice on each component alone names, allowed or not."""
         self._joint = [each for each in self.pieces if len(each.scope) > 1]
 
@@ -99,12 +100,13 @@ class Advice:
         """The next component's advised indices. `plans` are those that `chosen` has kept to."""
         at = len(chosen)
         own = tuple([i for i in self.own.get(at, ()) if i in allowed])
-        # Advice for which the earlier choices have left no room leaves none for later advice either.
-        is_crowded_out = not own and any(i in self._grid.domains[at] for i in self.own.get(at, ()))
-        if not self._joint and (not self.pieces or len(own or allowed) == 1 or is_crowded_out):
+        if not self._joint and (not self.pieces or len(own or allowed) == 1):
             return own, plans
         scope = self._scopes.get(at, ())
         if at >= self._horizons.get(scope, 0):
+            return own, plans
+        # Advice for which the earlier choices have left no room keeps none for later advice.
+        if not (own or self._joint) and at in self.own and self._adviser.is_open(self._alone[at]):
             return own, plans
         if scope not in plans:
             plans = {**plans, scope: self._plan(scope, chosen)}

@@ -29,10 +29,11 @@ Answer = tuple[Callable[..., Formula], tuple[Any, ...]]
 
 def advised(answer: Any, space: ActionSpace) -> tuple[Answer, ...]:
     """`answer` is an action or a list of actions. None or NaN in one leaves that component unadvised."""
+    answer = sorted(answer) if isinstance(answer, Set) else answer
     try:
         actions = [space.numbers(answer)]
     except UserError as error:
-        if not isinstance(answer, list | tuple | Set | np.ndarray) or not np.iterable(answer):
+        if not isinstance(answer, list | tuple | np.ndarray) or not np.iterable(answer):
             raise ValueError(error) from None
         try:
             actions = [space.numbers(each) for each in answer]

@@ -14,12 +14,14 @@ import numpy as np
 
 from kbrl_cli.knowledge.components.formulas import COMPARISONS, Formula, Parameters
 from kbrl_cli.knowledge.components.space import Number
+from kbrl_cli.knowledge.diagnostics import StateError
 
 Partial = tuple[Any, Any, Any]
 Domain = tuple[int, ...]
 """The indices that are open to one component."""
 
 _ROUNDING = 2.0**-23
+_PLAIN = (int, float, np.floating, np.integer, np.bool_, str)
 _STEPS_KEPT = 4096
 _FOLDS: dict[str, tuple[Callable[[Any, Any], Any], Any]] = {
     "sum": (operator.add, 0),
@@ -92,39 +94,38 @@ def _are_tight(formula: Formula, operands: list[Bounds]) -> bool:
     return apart and all(each.is_tight for each in operands)
 
 
-def _known(unknown: Partial, function: Callable[..., Any], *arguments: Any) -> Partial:
-    """A fault leaves the value unknown: it matters only if nothing guards it, which the search finds out."""
+def _known(formula: Formula, act: Any, parameters: Parameters, unknown: Partial, memo: Any) -> Partial:
+    """A fault leaves the value unknown, as does an array: the search then evaluates the whole condition."""
     try:
-        value = function(*arguments)
-    except Exception:
-        return unknown
-    return (value, value, None) if value == value else unknown
+        value = formula.evaluate(act, parameters)
+    except StateError:
+        value = None
+    return (value, value, None) if isinstance(value, _PLAIN) and value == value else (*unknown[:2], memo)
 
 
 class _Table:
     """A formula that reads at most one component."""
 
     def __init__(self, formula: Formula, grid: Grid, unknown: Partial) -> None:
-        evaluate, parameters = formula.evaluate, grid.parameters
         if formula.scope:
             (at,) = formula.scope
             values = grid.values[at]
             self._table = {
-                i: _known(unknown, evaluate, {at: values[i]}, parameters)
+                i: _known(formula, {at: values[i]}, grid.parameters, unknown, i)
                 if formula.op != "act"
                 else (values[i], values[i], None)
                 for i in grid.domains[at]
             }
         else:
-            self._table = {0: _known(unknown, evaluate, (), parameters)}
+            self._table = {0: _known(formula, (), grid.parameters, unknown, ())}
         lows, highs, memos = zip(*self._table.values(), strict=True)
         kinds = set(map(type, lows))
         self.rounding = 0.0 if kinds <= {int, bool} else 2.0**-10 if np.float16 in kinds else _ROUNDING
         self.start: Partial = unknown
-        self.is_tight = () not in memos
+        self.is_tight = set(memos) == {None} and str not in kinds
         if len(lows) == 1:
             self.start = lows[0], highs[0], memos[0]
-        elif () not in memos and not kinds & {str, tuple}:
+        elif self.is_tight:
             low, high = min(lows), max(lows)
             self.start = low, high, None if low == high else ()
 
@@ -143,7 +144,7 @@ class _Opaque:
         if at != scope[-1]:
             return partial[0], partial[1], chosen
         act = dict(zip(scope, chosen, strict=True))
-        return _known(self.start, self._formula.evaluate, act, self._grid.parameters)
+        return _known(self._formula, act, self._grid.parameters, self.start, chosen)
 
 
 class _Fold:
@@ -249,9 +250,9 @@ class _Operation:
                     break
             else:
                 low = high = self._apply(*[part[0] for part in parts])
-            if low == high:
+            if isinstance(low, _PLAIN) and low == high:
                 return low, high, None
-            if low < high:
+            if isinstance(low, _PLAIN) and low < high:
                 return low, high, parts
         except Exception:
             pass

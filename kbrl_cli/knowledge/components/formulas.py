@@ -58,6 +58,9 @@ class Formula:
     apply: Callable[..., Any] | None = None
     """Gives its value from those of its operands."""
     span: Span | None = None
+    size: int = 1
+    """How many formulas it is made of, each as often as it is used."""
+    depth: int = 1
 
     @cached_property
     def evaluate(self) -> Evaluator:
@@ -111,7 +114,8 @@ def compound(op: str, *operands: Formula, apply: Callable[..., Any] | None = Non
 
     scope, reads = union(each.scope for each in operands), union(each.reads for each in operands)
     span = next((each.span for each in operands if each.span), None)
-    return Formula(op, scope, build, operands, reads, function, span)
+    size, depth = 1 + sum(each.size for each in operands), 1 + max(each.depth for each in operands)
+    return Formula(op, scope, build, operands, reads, function, span, size, depth)
 
 
 def opaque(scope: Iterable[int], evaluate: Evaluator) -> Formula:

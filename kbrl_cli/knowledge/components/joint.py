@@ -50,8 +50,8 @@ class JointDecision:
         parameters: Parameters = (),
         switched_off: Sequence[Formula] = (),
     ) -> None:
-        self.space, self._shield, self._remake, self._parameters = space, shield, remake, parameters
-        self._region, self._adviser = shield.region, Adviser(space, shield, parameters)
+        self.space, self.shield, self._remake, self._parameters = space, shield, remake, parameters
+        self._region, self.adviser = shield.region, Adviser(space, shield, parameters)
         self.dead_end, self.has_allowed = shield.dead_end, not shield.region.is_empty
         self._unsafe = [*shield.illegal, *switched_off, *(f for s in said if s.forbids for f in s.formulas)]
         self.said: list[Said] = []
@@ -62,9 +62,9 @@ class JointDecision:
                 self.said.append(each)
             elif self._applies(each):
                 self._written += each.formulas
-                self.said.append(each._replace(formulas=tuple(map(self._adviser.aimed, each.formulas))))
+                self.said.append(each._replace(formulas=tuple(map(self.adviser.aimed, each.formulas))))
         self._aimed = [formula for each in self.said if not each.forbids for formula in each.formulas]
-        self._advice = Advice(self._adviser, self._aimed)
+        self.advice = Advice(self.adviser, self._aimed)
         self._choices: dict[Chosen, tuple[Decision, Plans | None]] = {}
         self._numbered: dict[int, Decision] = {}
         self._build = _stepwise(max(space.sizes))
@@ -93,7 +93,7 @@ class JointDecision:
         return tuple(map(getitem, self._region.grid.values, indices))
 
     def allows(self, values: Sequence[Number]) -> bool:
-        return self._shield.allows(values)
+        return self.shield.allows(values)
 
     def is_unsafe(self, values: Sequence[Number]) -> bool:
         """Whether a shield forbids it, even one that is switched off or that a fallback stands in for."""
@@ -104,22 +104,22 @@ class JointDecision:
         if self.allows(values):
             return tuple(values)
         found = self._moved(values)
-        return tuple(found) if found else self._on_levels(values, advised=False)
+        return tuple(found) if found else self.on_levels(values, advised=False)
 
     def follow(self, values: Sequence[Number]) -> Values:
         """The nearest allowed action that follows the advice, with `==` and cloud controls exact."""
         if not self._aimed:
             return self.nearest(values)
-        on_levels = self._on_levels(values, advised=True)
+        on_levels = self.on_levels(values, advised=True)
         if not self.space.has_gaps:
             return on_levels
         wanted = []
         for scope in dict.fromkeys(each.scope for each in self._written):
-            exact = [self._adviser.aimed(each, exact=True) for each in self._written if each.scope == scope]
+            exact = [self.adviser.aimed(each, exact=True) for each in self._written if each.scope == scope]
             piece = compound("or", *exact)
             if any(each.evaluate(on_levels, self._parameters) for each in self._aimed if each.scope == scope):
                 wanted.append(piece.negation)
-            elif self._advice.own.get(scope[0]) == () and self._moved(values, [piece.negation]):
+            elif self.advice.own.get(scope[0]) == () and self._moved(values, [piece.negation]):
                 wanted.append(piece.negation)  # a band between two levels
         return tuple(self._moved(values, wanted, on_levels) or on_levels)
 
@@ -130,16 +130,16 @@ class JointDecision:
 
     def possible_values(self) -> np.ndarray:
         """Each component's mask in turn, true where some allowed action has that value."""
-        pairs = zip(self.space.domains, self._region.possible, strict=True)
+        pairs = [(indices, self._region.possible_for(at)) for at, indices in enumerate(self.space.domains)]
         return np.array([index in possible for indices, possible in pairs for index in indices])
 
     def is_open(self, formula: Formula) -> bool:
         """Whether some allowed action follows this piece of `said`."""
-        return self._adviser.is_open(formula)
+        return self.adviser.is_open(formula)
 
     @cached_property
     def has_advice(self) -> bool:
-        return any(map(self.is_open, self._advice.pieces))
+        return any(map(self.is_open, self.advice.pieces))
 
     @cached_property
     def has_shield(self) -> bool:
@@ -164,7 +164,7 @@ class JointDecision:
     def _moved(
         self, values: Sequence[Number], more: Sequence[Formula] = (), otherwise: Values = ()
     ) -> list[Number] | None:
-        return nearest(self.space, [*self._shield.in_force, *more], self._adviser.grid, values, otherwise)
+        return nearest(self.space, [*self.shield.in_force, *more], self.adviser.grid, values, otherwise)
 
     def _applies(self, advice: Said) -> bool:
         if advice.is_cloud:
@@ -186,13 +186,13 @@ class JointDecision:
             if chosen[-1] not in before.allowed:
                 plans = None
             elif plans:
-                plans = self._advice.kept(plans, chosen)
+                plans = self.advice.kept(plans, chosen)
         at, advised = len(chosen), tuple[int, ...]()
         if plans is None:
             allowed = self._region.grid.domains[at] if self.has_allowed else ()
         else:
             allowed = self._region.options(chosen)
-            advised, plans = self._advice.options(chosen, allowed, plans)
+            advised, plans = self.advice.options(chosen, allowed, plans)
         if len(self._choices) > 2 * len(self.space) + 64:
             self._choices.clear()
         decision = self._build(self.space.sizes[at], allowed, advised, self._speakers.get(at, ()))
@@ -205,7 +205,7 @@ class JointDecision:
         found: dict[int, tuple[tuple[int, bool, Domain | None], ...]] = {}
         for each in self.said:
             for formula in each.formulas:
-                indices = self._adviser.indices(formula) if len(formula.scope) == 1 else None
+                indices = self.adviser.indices(formula) if len(formula.scope) == 1 else None
                 for at in formula.scope:
                     found[at] = (*found.get(at, ()), (each.position, each.forbids, indices))
         return found
@@ -230,7 +230,7 @@ class JointDecision:
         for each in self.said:
             if found := where(each.formulas):
                 fired[each.position] = fired.get(each.position, frozenset()) | found
-        if advised == allowed and allowed.isdisjoint(where(self._advice.pieces)):
+        if advised == allowed and allowed.isdisjoint(where(self.advice.pieces)):
             advised = frozenset()
         every = range(start, start + math.prod(self.space.sizes))
         unsafe = where(self._unsafe)
@@ -238,7 +238,7 @@ class JointDecision:
             every, allowed, advised, self.dead_end, tuple(sorted(fired.items())), unsafe
         )
 
-    def _on_levels(self, values: Sequence[Number], advised: bool) -> Values:
+    def on_levels(self, values: Sequence[Number], advised: bool) -> Values:
         """Each component in turn at its nearest level that is allowed, or `advised`."""
         chosen: Chosen = ()
         for levels, value in zip(self._region.grid.values, map(float, values), strict=True):

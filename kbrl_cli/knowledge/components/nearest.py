@@ -21,6 +21,7 @@ MARGIN = 2.0**-21
 """How far inside a comparison a moved float stays, relative to its sides. The environment rounds too."""
 _MOST_PROJECTIONS = 64
 _HALVINGS = 30
+_STEP = 1e-3  # of a range, for slopes: the state may be float32, in which less would be lost
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
 
 _Side = tuple[Formula, str]
@@ -155,7 +156,7 @@ class _Mover:
             for root in roots(comparison, component, parameters):
                 step = self._margin(comparison, at, root) if component.is_float else 1
                 inside = left_open(component.cast(root - step), component.cast(root + step))
-                is_edge = component.is_float and len(inside) == 1
+                is_edge = component.is_float and inside and comparison.op not in ("==", "!=")
                 found |= inside if is_edge else inside | left_open(component.cast(root))
         return found
 
@@ -262,19 +263,34 @@ class _Mover:
             sign, scale = (-1 if "<" in relation else 1), max(sizes) or 1.0
             rounds = any(self._components[at].is_float for at in comparison.scope) or len(relation) == 1
             margin = 2 * MARGIN * (relation != "==" and rounds)
-            return {
-                "type": "eq" if relation == "==" else "ineq",
-                "fun": lambda offset: sign * gap(comparison, point(offset), parameters) / scale - margin,
-            }
 
-        result = minimize(
+            def slack(offset: np.ndarray) -> float:
+                return sign * gap(comparison, point(offset), parameters) / scale - margin
+
+            def slopes(offset: np.ndarray) -> np.ndarray:
+                steps = _STEP * np.eye(len(free))
+                return np.nan_to_num([slack(offset + step) - slack(offset - step) for step in steps]) / (
+                    2 * _STEP
+                )
+
+            return {"type": "eq" if relation == "==" else "ineq", "fun": slack, "jac": slopes}
+
+        constraints, least, most = (
+            [constraint(*side) for side in sides],
+            (low - origin) / unit,
+            (high - origin) / unit,
+        )
+        offset = minimize(
             lambda offset: (offset @ offset / 2, offset),
             np.zeros(len(free)),
             jac=True,
             method="SLSQP",
-            bounds=list(zip((low - origin) / unit, (high - origin) / unit, strict=True)),
-            constraints=[constraint(*side) for side in sides],
-            # The state may be float32, in which a smaller step would be lost.
-            options={"eps": 1e-4, "ftol": 1e-9, "maxiter": 30},
-        )
-        return point(np.nan_to_num(result.x))
+            bounds=list(zip(least, most, strict=True)),
+            constraints=constraints,
+            options={"ftol": 1e-7, "maxiter": 20},
+        ).x
+        # SLSQP may stop just outside a curved edge, and a Newton step brings it in.
+        for each in constraints:
+            if -1e-3 < (short := each["fun"](offset)) < -MARGIN and (slope := each["jac"](offset)).any():
+                offset = np.clip(offset - 2 * short * slope / (slope @ slope), least, most)
+        return point(np.nan_to_num(offset))

@@ -45,13 +45,11 @@ class Region:
     def is_empty(self) -> bool:
         return self.forbids_all or not all(self.grid.domains) or any(each.is_empty for each in self.searches)
 
-    @cached_property
-    def possible(self) -> list[Domain]:
-        """For each component, the indices that some action in the region has."""
+    def possible_for(self, at: int) -> Domain:
+        """The indices of a component that some action in the region has."""
         if self.is_empty:
-            return [()] * len(self.grid.domains)
-        searches = self._search_of
-        return [searches[at].possible(at) if at in searches else d for at, d in enumerate(self.grid.domains)]
+            return ()
+        return self._search_of[at].possible(at) if at in self._search_of else self.grid.domains[at]
 
     def options(self, chosen: Chosen) -> Domain:
         """The next component's indices that some action in the region has. `chosen` must be of one too."""
@@ -148,7 +146,9 @@ class Search:
             seen.add((depth, after))
             if depth + 1 < len(scope):
                 heappush(queue, (cost + costs[depth + 1][0][0], tie - 1, (*path, index), 0, cost, after))
-            elif after[2] is None:
+                continue
+            act = {at: grid.values[at][i] for at, i in zip(scope, (*path, index), strict=True)}
+            if not self.formula.evaluate(act, grid.parameters):
                 return [*path, index]
         return None
 
@@ -191,7 +191,7 @@ class Search:
         """Whether the choices so far, whose values are in `act`, can be completed."""
         if partial[2] is None:
             return not partial[0]
-        if depth == len(self.scope):  # only a fault is still unknown, and this reports it
+        if depth == len(self.scope):  # what the bounds could not compute, such as a fault
             return not self.formula.evaluate(act, self._grid.parameters)
         if (found := self._completes.get((depth, partial))) is None:
             at, found = self.scope[depth], False

@@ -60,11 +60,10 @@ class Shield:
         if not (region := Region(forbidden, grid)).is_empty or region.forbids_all:
             return region, []
         values, unaffected = list(grid.values), []
-        rest = [each.cast(0) for each in space.components]
         for scope, parts in clusters(part for formula in forbidden for part in formula.disjuncts):
             if Region(parts, grid).is_empty:
                 gaps = [at for at in scope if space.components[at].has_gaps]
-                if not gaps or (found := nearest(space, parts, grid, rest)) is None:
+                if not gaps or (found := nearest(space, parts, grid, space.rest)) is None:
                     continue
                 for at in gaps:
                     index = space.components[at].nearest(found[at])

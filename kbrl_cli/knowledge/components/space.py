@@ -76,6 +76,11 @@ class Component:
         return [(float(below) + float(above)) / 2 for below, above in pairwise(self.values)]
 
 
+def plain(value: Number) -> float:
+    """As JSON can hold it, with the shortest digits of a float32: 0.7, not 0.699999988."""
+    return value if isinstance(value, int) else float(str(value))
+
+
 def name_of(path: Path) -> str:
     return "act" + "".join(f'["{key}"]' if isinstance(key, str) else f"[{key}]" for key in path)
 
@@ -135,6 +140,11 @@ class ActionSpace:
         return tuple(tuple(range(size)) for size in self.sizes)
 
     @cached_property
+    def rest(self) -> tuple[Number, ...]:
+        """The values nearest to zero."""
+        return tuple(component.cast(0) for component in self.components)
+
+    @cached_property
     def has_gaps(self) -> bool:
         return any(component.has_gaps for component in self.components)
 
@@ -155,6 +165,10 @@ class ActionSpace:
     def pack(self, values: Sequence[Number]) -> Any:
         """The action that has these values."""
         return _pack(self.tree, values)
+
+    def text(self, values: Sequence[Number]) -> str:
+        """Such as `[0.4, -1]` or `{order: [1, 2], price: 3}`."""
+        return _text(self.tree, values)
 
     def values(self, action: Any) -> list[Number]:
         """The values of `action`, each `checked`."""
@@ -246,6 +260,14 @@ def _pack(tree: _Block | _Parts, values: Sequence[Number]) -> Any:
     if tree.is_discrete:
         return int(values[tree.start])
     return np.array(values[tree.start : tree.start + math.prod(tree.shape)], tree.dtype).reshape(tree.shape)
+
+
+def _text(tree: _Block | _Parts, values: Sequence[Number]) -> str:
+    if isinstance(tree, _Parts):
+        parts = ", ".join(f"{key}: " * tree.is_dict + _text(part, values) for key, part in tree.parts)
+        return f"{{{parts}}}" if tree.is_dict else f"({parts})"
+    numbers = ", ".join(f"{each:.6g}" for each in values[tree.start : tree.start + math.prod(tree.shape)])
+    return f"[{numbers}]" if tree.shape else numbers
 
 
 def _unpack(tree: _Block | _Parts, action: Any, path: Path) -> Iterator[Any]:

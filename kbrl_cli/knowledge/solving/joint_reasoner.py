@@ -14,7 +14,7 @@ from kbrl_cli.knowledge.components.formulas import Formula, Parameters, equals, 
 from kbrl_cli.knowledge.components.joint import JointDecision, Said
 from kbrl_cli.knowledge.components.shield import Legal, Shield
 from kbrl_cli.knowledge.components.space import Component
-from kbrl_cli.knowledge.decision import cache_size
+from kbrl_cli.knowledge.decision import Decision, cache_size
 from kbrl_cli.knowledge.solving.reasoner import reasoner_for
 from kbrl_cli.knowledge.world import World
 
@@ -122,6 +122,11 @@ class JointRules:
             legal = (frozenset(id_ - ids.start for id_ in legal),)
         decide = self.reasoner.cached if self._can_cache and not widths else self.reasoner.decide
         self.last = decide(fluents, self._parameters, tuple(added), legal)
+        return self.last.numbered(ids.start) if ids else self.last
+
+    def suppose(self, fluents: bytes) -> Decision | JointDecision:
+        """With no state, for conditions that read none."""
+        self.last, ids = self.reasoner.decide(fluents, (), (), None), self._world.actions
         return self.last.numbered(ids.start) if ids else self.last
 
     def legal_ids(self, legal: Any) -> frozenset[int] | None:
