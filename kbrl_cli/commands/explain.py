@@ -54,6 +54,9 @@ def explain(
     plot: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draw the clouds, as PNG, PDF or SVG.")
     ] = None,
+    policy_map: Annotated[
+        Path | None, typer.Option("--map", metavar="FILE.png", help="Draw a run's policy beside its rules.")
+    ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -71,6 +74,21 @@ def explain(
         raise UserError(f"{given[0]} and {given[1]} each give the state: leave one out")
     if info is not None and state is None:
         raise UserError("--info goes with --state")
+    if policy_map is not None:
+        from kbrl_cli.tools.policy_plot import plot_policy
+
+        if given or plot is not None or action is not None:
+            raise UserError(
+                "--map shows many states: leave out --state, --fluents, --step, --action and --plot"
+            )
+        inputs = plot_policy(
+            policy_map, choose_player(Path(file), env, rules, mode, best, **options), seed or 0
+        )
+        if as_json:
+            output.print_json({"map": policy_map, "inputs": inputs})
+        else:
+            print(f"Wrote {policy_map}, over {' and '.join(inputs)}.")
+        return
     if Path(file).is_dir() and (env is None or (Path(file) / CONFIG).exists()):
         if state is not None or fluents is not None:
             raise UserError(

@@ -133,6 +133,10 @@ class JointDecision:
         pairs = [(indices, self._region.possible_for(at)) for at, indices in enumerate(self.space.domains)]
         return np.array([index in possible for indices, possible in pairs for index in indices])
 
+    def indices_of(self, formula: Formula) -> Domain:
+        """The indices that advice for this name, which reads one component, would advise in this state."""
+        return self.adviser.indices(self.adviser.aimed(formula))
+
     def is_open(self, formula: Formula) -> bool:
         """Whether some allowed action follows this piece of `said`."""
         return self.adviser.is_open(formula)
