@@ -65,7 +65,7 @@ class Agent:
             action = recorded = task.first_id + self._choose()
         if task.rules is not None:
             # Not `record`, whose counts may read an `info` that the caller has no other need to give.
-            task.rules.episode.action = recorded
+            task.rules.executed(recorded)
         return action
 
     def _choose(self) -> int:

@@ -73,9 +73,15 @@ class _BorrowedMemory:
         self._deciding.reset(seed)
 
     def decide(self, obs: Any, info: Any, *rest: Any) -> Decision:
-        # Memory of earlier actions is read from the episode, in which the deciding rules note them.
-        self._remembering.episode.action = self._deciding.episode.action
         self._remembering.decide(obs, info, must_act=False)
         return self._deciding.decide(obs, info, *rest)
 
     decide_components = decide
+
+    def executed(self, action: Any) -> None:
+        self._remembering.executed(action)
+        self._deciding.executed(action)
+
+    def record(self, action: Any, *outcome: Any) -> None:
+        self._remembering.executed(action)
+        self._deciding.record(action, *outcome)

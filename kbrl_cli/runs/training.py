@@ -18,6 +18,7 @@ from kbrl_cli.runs.folder import SUMMARY, update_config, write_json
 from kbrl_cli.runs.interrupts import uninterrupted
 from kbrl_cli.runs.last_evaluations import final_scores, reference_scores
 from kbrl_cli.runs.models import BEST_MODEL, MODEL, save_model
+from kbrl_cli.runs.policy_sample import save_policy_sample
 from kbrl_cli.runs.progress import Progress
 from kbrl_cli.runs.resuming import begin
 from kbrl_cli.runs.run_state import RunState
@@ -166,7 +167,10 @@ class Training:
             save_model(learner, self.folder / BEST_MODEL)
             best = final_scores(settings, learner.scores, self.eval_tasks)
         final = best if best_is_last else final_scores(settings, learner.scores, self.eval_tasks)
-        return {"final": final} | reference_scores(settings, learner.scores, self.eval_tasks), best
+        others = reference_scores(settings, learner.scores, self.eval_tasks)
+        player = player_for("agent", settings, learner.scores)
+        save_policy_sample(self.folder, player, self.eval_tasks[0], settings.seed, learner.num_timesteps)
+        return {"final": final} | others, best
 
     @contextmanager
     def _best_model(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, SupportsFloat, cast
 import gymnasium as gym
 import numpy as np
 
-from kbrl_cli.envs.actions import check_actions
+from kbrl_cli.envs.actions import check_actions, components_of
 from kbrl_cli.envs.config import read_levels
 from kbrl_cli.envs.conversion import conversion_of, set_conversion
 from kbrl_cli.envs.encoding import Encoder, is_frame_stack
@@ -91,15 +91,17 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
         if rules is not None:
             # A sibling, since one loaded file may serve many environments and each needs its own memory.
             rules = rules.spawn(env) if isinstance(rules, Rules) else load_rules(rules, env)
+            if (space := components_of(env)) and space != rules.program.world.components:
+                raise UserError("these rules were loaded for other actions or levels: give the file's path")
         self._obs_keys, self._memory_size = obs_keys, rules.memory_size if rules else 0
         self._task = task = task_for(env, rules, cast(Encoder, _Unencoded()), True, legal_moves)
         self.action_ids = range(task.first_id, task.first_id + task.n_actions)
         self.has_components = task.components is not None
         self.encodes = bool(obs_keys or self._memory_size)
         if self.encodes:
-            space = self.encoded_task().encoder.with_room_for(0).space
-            self._joined = space if isinstance(space, ImageWithNumbers) else None
-            self.observation_space = space if self._joined is None else self._joined.parts
+            inputs = self.encoded_task().encoder.with_room_for(0).space
+            self._joined = inputs if isinstance(inputs, ImageWithNumbers) else None
+            self.observation_space = inputs if self._joined is None else self._joined.parts
 
         # What held after the last step, which a reset does not erase.
         self.situation_after_step = self.situation
