@@ -33,7 +33,7 @@ START, COLUMNS, ROWS, LENGTH = (15, 5), 12, 9, 500
 class Office(gym.Env):
     """Fetch coffee and the mail, in either order, and take both to the office, for a reward of 1.
 
-    Stepping on a plant ends the episode. The observation is the cell alone, and `info["labels"]` says what is there.
+    Stepping on a plant ends the episode. The observation is the cell alone, and `info` has its labels.
     """
 
     def __init__(self) -> None:

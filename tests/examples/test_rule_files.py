@@ -1,15 +1,19 @@
 """The worked examples' rules, with no learner."""
 
+from functools import cache
 from pathlib import Path
+from random import Random
 
 import gymnasium as gym
 import pytest
 
-from kbrl_cli import load_rules
+from kbrl_cli import KnowledgeOverride, load_rules
+from kbrl_cli.envs.imports import import_object
 from kbrl_cli.runs.evaluation import evaluate_rules
 from kbrl_cli.runs.settings import resolve_knowledge
 
-SCHEDULING = Path(__file__).parents[2] / "examples" / "scheduling.py"
+EXAMPLES = Path(__file__).parents[2] / "examples"
+SCHEDULING = EXAMPLES / "scheduling.py"
 MINIGRID = {"gym_packages": ["minigrid"]}
 
 
@@ -34,6 +38,7 @@ def test_doorkey_advice_reaches_the_goal():
         ("FrozenLake8x8-v1", "frozenlake.bc", "fell", {}),
         ("Taxi-v4", "taxi.bc", "fined", {}),
         (f"{SCHEDULING}:JobShop", "scheduling.bc", "overloaded", {}),
+        (f"{EXAMPLES}/medic.py:Minefield", "deadline.bc", "missed", {}),
     ],
 )
 def test_a_shield_prevents_the_harm_that_happens_without_it(env, rules, count, options):
@@ -86,3 +91,66 @@ def test_anticipating_the_ball_beats_chasing_it_without_sticky_actions(game, mar
         for rules in (f"{game}-anticipate.bc", f"{game}.bc")
     )
     assert ours > papers + margin
+
+
+def test_the_blackjack_table_is_the_optimal_policy():
+    cards = [*range(1, 11), 10, 10, 10]
+
+    def drawn(total, soft, card):
+        hard = total - 10 * soft + card
+        return (hard + 10, True) if (soft or card == 1) and hard <= 11 else (hard, False)
+
+    @cache
+    def stick(total, dealer, soft):
+        if dealer >= 17:
+            return 1 if dealer > 21 else (total > dealer) - (total < dealer)
+        return sum(stick(total, *drawn(dealer, soft, card)) for card in cards) / 13
+
+    @cache
+    def values(total, soft, showing):
+        after = [drawn(total, soft, card) for card in cards]
+        hit = sum(-1 if hand[0] > 21 else max(values(*hand, showing)) for hand in after) / 13
+        return stick(total, *drawn(0, False, showing)), hit
+
+    rules = load_rules("blackjack.bc", "Blackjack-v1")
+    for total, soft in [*((n, False) for n in range(4, 22)), *((n, True) for n in range(12, 22))]:
+        for showing in range(1, 11):
+            sticking, hitting = values(total, soft, showing)
+            assert rules.decide((total, showing, int(soft))).advised == {int(hitting > sticking)}
+
+
+def test_the_lander_controller_lands():
+    pytest.importorskip("Box2D")
+    assert alone("LunarLander-v3", "lander.bc", 5).mean_return > 150
+
+
+def test_the_reward_machine_follows_the_office_task():
+    env = KnowledgeOverride(import_object(f"{EXAMPLES}/office.py:Office")(), "office.bc")
+    env.reset(seed=0)
+    potentials = []
+    for move in "ULURUULUURRDRRURDRDDUULULDLDD":  # a shortest way
+        potentials.append(env.rules.progress)
+        _, reward, terminated, _, _ = env.step("URDL".index(move))
+    assert (list(dict.fromkeys(potentials)), reward, terminated) == ([0, 0.3, 0.6], 1, True)
+
+
+def test_no_lane_change_comes_near_a_car_on_the_road_itself():
+    pytest.importorskip("highway_env")
+
+    def unsafe_changes(rules):
+        env, random, found = KnowledgeOverride(gym.make("highway-fast-v0"), rules), Random(0), 0
+        for seed in range(8):
+            env.reset(seed=seed)
+            road, over = env.unwrapped, False
+            while not over:
+                ours, lane = road.vehicle, road.vehicle.target_lane_index[2]
+                beside = {
+                    car.lane_index[2]
+                    for car in road.road.vehicles
+                    if car is not ours and abs(car.position[0] - ours.position[0]) < 10
+                }
+                over = any(env.step(random.choice([0, 2]))[2:4])
+                found += ours.target_lane_index[2] in beside - {lane}
+        return found
+
+    assert unsafe_changes("highway.bc") == 0 < unsafe_changes(None)

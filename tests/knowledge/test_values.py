@@ -197,6 +197,8 @@ NEW_WORDS = "step act feature progress else since sign clip round floor ceil exp
         "W for X in 0..1\nb if W\ngo(1) if b, W",
         "action a(W) := 1. action a(other) := 2. a(X) if X == W.",
         "fluent f(X) := X == W for X in {W, other}. go(1) if f(W) & -f(other).",
+        "a(X) if X == 1. go(1) if a(1) & not a(W).",
+        "fluent f(X) := X != W for X in {a, b}. go(1) if f(a).",
         "count W := obs[0] > 0. go(1).",
         "cloud W := (1, 0.01, 0). when obs[0] + 0.3 is W then action is W.",
     ],

@@ -18,10 +18,7 @@ def compare(expressions: Expressions, node: syntax.Compare, bindings: Bindings) 
         return _ordered(expressions, node.operands, node.operators, bindings, node.span)
     left, right = node.operands
     named = any(isinstance(side, syntax.Variable) for side in node.operands)
-    a, b = (
-        (expressions.argument if named or _is_word(expressions, side) else expressions.scalar)(side, bindings)
-        for side in node.operands
-    )
+    a, b = (_side(expressions, side, other, bindings) for side, other in ((left, right), (right, left)))
     for side, other, other_side in ((left, b, right), (right, a, left)):
         both_words = not named and _is_word(expressions, other_side)
         if _is_word(expressions, side) and (other.kind != "constant" or both_words):
@@ -82,6 +79,15 @@ def conditional(expressions: Expressions, node: syntax.Conditional, bindings: Bi
         )
     code = expressions.make(a.kind, "{} if {} else {}", [a, test, b], span).code
     return Value(a.kind, code, options=joined([a, b]))
+
+
+def _side(expressions: Expressions, node: Node, other: Node, bindings: Bindings) -> Value:
+    """One side of `==`, where a bare word may be a constant."""
+    if isinstance(other, syntax.Variable):
+        if isinstance(bindings.get(other.name), str) and expressions.names.may_be_constant(node):
+            return expressions.fixed(node.span.text.strip("() "), node.span)
+        return expressions.argument(node, bindings)
+    return (expressions.argument if _is_word(expressions, node) else expressions.scalar)(node, bindings)
 
 
 def _ordered(

@@ -225,7 +225,8 @@ class Expressions(Values, ABC):
         """Like `scalar`, but a bare word is a constant such as `left`, unless it names a number."""
         if isinstance(node, Atom) and not node.args:
             is_listed = family is not None and (at, node.name) in family.patterns.constants
-            if self._is_constant(node) or is_listed:
+            is_derived = family is not None and family.kind == "derived" and self.names.may_be_constant(node)
+            if self._is_constant(node) or is_listed or is_derived:
                 return self.fixed(node.name, node.span)
         value = self.scalar(node, bindings)
         if value.kind == "condition" and family:

@@ -80,6 +80,11 @@ class Names:
         self.released = (words & self.state_words) - {"obs"}
         self.state_words -= self.released
 
+    def may_be_constant(self, node: Node) -> bool:
+        """Whether `node` is a word for the state that is a constant where nothing else would make sense."""
+        is_word = isinstance(node, Atom) and not node.args and node.name in self.state_words - {"obs"}
+        return is_word and (node.name, 0) not in self.families  # type: ignore[attr-defined]
+
     def family(self, atom: Atom, arity: int) -> Family | None:
         """What `atom` names, unless that is built in."""
         if atom.name == RAW_OBS and atom.span.source is self.vocabulary:
