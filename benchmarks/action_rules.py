@@ -1,6 +1,7 @@
 """Processor time and memory of a decision under a joint shield, as the components grow.
 
 A step decides a new state, chooses each component, and tests the action.
+The memory is the most that an early step allocates, while the caches are still empty.
 """
 
 import time
@@ -15,7 +16,7 @@ from kbrl_cli.knowledge.components.space import ActionSpace
 from kbrl_cli.knowledge.rules import Rules
 from kbrl_cli.knowledge.world import World, layout_of
 
-STEPS = 200
+STEPS = 150
 SIZES = (5, 10, 20, 40, 80)
 CAPACITY = "action overfill := sum(act[P] for P in 0..{last}) > {room}.\n-overfill.\n"
 RESTOCK = "action restock(P) := act[P] == clip(3 - floor(obs[P]), 0, 5) for P in 0..{last}.\nrestock(P).\n"
@@ -28,11 +29,11 @@ FILES = {
 }
 
 
-def stepper(text: str, room: str, size: int, seed: int = 0) -> Callable[[], None]:
+def stepper(text: str, room: str, size: int) -> Callable[[], None]:
     space = ActionSpace.of(spaces.MultiDiscrete([6] * size))
     world = World("depot", layout_of(spaces.Box(0, 999, (size + 1,))), range(0), components=space)
     rules = Rules("depot.bc", text.format(last=size - 1, room=room), world)
-    random, rng = Random(seed), np.random.default_rng(seed)
+    random, rng = Random(0), np.random.default_rng(0)
 
     def step() -> None:
         obs = np.append(rng.uniform(0, 4, size), rng.uniform(size, 3 * size)).astype(np.float32)
@@ -50,18 +51,17 @@ def main() -> None:
         cells = []
         for size in SIZES:
             step = stepper(text, room, size)
+            step()
             tracemalloc.start()
-            for _ in range(STEPS // 10):
-                step()
-            held = tracemalloc.get_traced_memory()[0]
-            for _ in range(STEPS // 10):
-                step()
-            each = (tracemalloc.get_traced_memory()[0] - held) / (STEPS // 10)
+            step()
+            peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
+            for _ in range(STEPS):
+                step()
             start = time.process_time()
             for _ in range(STEPS):
                 step()
-            cells.append(f"{(time.process_time() - start) / STEPS * 1e3:.2f} ms, {each / 1e3:.0f} kB")
+            cells.append(f"{(time.process_time() - start) / STEPS * 1e3:.2f} ms, {peak / 1e3:.0f} kB")
         print(f"| {name} |", " | ".join(cells), "|")
 
 

@@ -216,7 +216,7 @@ def _of_ids(rules: Rules, decision: Decision) -> _Seen:
         and len(set(map(rules.program.action_name, decision.allowed))) > 1
     ):
         troubles.add("advises_everything")
-    return _Seen(bool(decision.advised), bool(decision.forbidden), dict(decision.fired), troubles)
+    return _Seen(bool(decision.advised), bool(decision.forbidden), [*dict(decision.fired)], troubles)
 
 
 def _of_conditions(joint: JointDecision) -> _Seen:

@@ -13,8 +13,6 @@ class WholeAction:
     values: Values
     proposed: Values
     """Each component as the player proposed it, after those before it as they were executed."""
-    intervention: str
-    """What changed the proposal: `shield`, `advice` or nothing."""
     preferences: dict[str, float]
     """The player's, for each value of each component; or for each action, if they are numbered."""
 
@@ -23,20 +21,17 @@ def whole_actions(player: Player, task: ComponentTask, seed: int) -> Iterator[Wh
     """Like `walk`: each action comes while `task` is still in the state in which it is taken."""
     proposed: list[int] = []
     preferences: dict[str, float] = {}
-    intervention = ""
     for choice in walk(player, task, seed):
-        proposed.append(choice.proposed)
+        # The network also scores the indices that pad a narrow component, which are no values.
+        proposed.append(
+            choice.proposed if choice.proposed < task.choices.sizes[len(task.chosen)] else choice.action
+        )
         preferences |= zip(_options(task), choice.preferences, strict=False)
-        # An index past a narrow component's values is no proposal that a shield blocked.
-        if choice.proposed >= task.choices.sizes[len(task.chosen)]:
-            proposed[-1] = choice.action
-        elif choice.proposed != choice.action and intervention != "shield":
-            intervention = "advice" if choice.proposed in task.decision.allowed else "shield"
         if len(proposed) == task.n_choices:
             values = tuple(task.values_of([*task.chosen, choice.action]))
             values = task.joint.follow(values) if task.exact else values
-            yield WholeAction(values, tuple(task.values_of(proposed)), intervention, preferences)
-            proposed, preferences, intervention = [], {}, ""
+            yield WholeAction(values, tuple(task.values_of(proposed)), preferences)
+            proposed, preferences = [], {}
 
 
 def _options(task: ComponentTask) -> list[str]:
