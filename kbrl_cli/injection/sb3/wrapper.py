@@ -144,6 +144,7 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
         """From now on, shield and advise here, for a callback that tells the learner what was executed."""
         self.delegate_advice()
         self._delegated, self._warned, self.schedule = False, True, self.schedule_for(default_decay)
+        self._toss()
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         if seed is not None:
@@ -199,9 +200,12 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
         allowed, advised = self._steering.masks(task) > 0
         return advised if self._advising and advised.any() else allowed
 
-    def _observation(self) -> Any:
-        # Tossed ahead of the step, so that `action_masks` can tell.
+    def _toss(self) -> None:
+        """Settle whether advice applies to the next step. Ahead of it, so that `action_masks` can tell."""
         self._advising = not self._delegated and self._random.random() < self.schedule.at(self._steps)
+
+    def _observation(self) -> Any:
+        self._toss()
         if not self.encodes:
             return self._task.raw
         obs = self._task.encoder.without_choices(self._task.obs)
