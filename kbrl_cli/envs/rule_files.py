@@ -13,6 +13,7 @@ import numpy as np
 from kbrl_cli import bundled
 from kbrl_cli.envs.actions import components_of
 from kbrl_cli.envs.catalog import atari_game, builtin_name
+from kbrl_cli.envs.conversion import conversion_of, set_conversion
 from kbrl_cli.envs.imports import describe, import_object
 from kbrl_cli.envs.legal_moves import mask_reader
 from kbrl_cli.envs.raw_observation import may_change_observation, raw_observation_source
@@ -33,23 +34,29 @@ _FULL_ACTION_SET = 18
 
 
 def load_rules(
-    path: str | os.PathLike[str], env: str | gym.Env, constants: Mapping[str, float] | None = None
+    path: str | os.PathLike[str],
+    env: str | gym.Env,
+    constants: Mapping[str, float] | None = None,
+    levels: int | Sequence[float] | None = None,
 ) -> Rules:
     """The rules in a file, or in a bundled one, for an environment or the name of one.
 
-    `constants` gives new values to constant `let`s.
+    `constants` gives new values to constant `let`s, and `levels` cuts a Box of actions as `--levels` does.
     """
+    from kbrl_cli.envs.config import EnvConfig, read_levels
+
     name, text = read_rules(path)
     if isinstance(env, gym.Env):
+        if levels is not None:
+            set_conversion(env, conversion_of(env)._replace(levels=read_levels(levels)))
         return build_rules(text, name, env, constants=constants)
     if not isinstance(env, str):
         raise UserError(
             f"rules are loaded for one Gymnasium environment or its name, not a {type(env).__name__}"
         )
-    from kbrl_cli.envs.config import EnvConfig
     from kbrl_cli.envs.make import make_env, resolve_env
 
-    with closing(make_env(resolve_env(EnvConfig(env=env)))) as made:
+    with closing(make_env(resolve_env(EnvConfig(env=env, levels=read_levels(levels))))) as made:
         return Rules(name, text, world_of(made), constants=constants)
 
 

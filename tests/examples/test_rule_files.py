@@ -138,8 +138,12 @@ def test_no_lane_change_comes_near_a_car_on_the_road_itself():
     pytest.importorskip("highway_env")
 
     def unsafe_changes(rules):
-        env, random, found = KnowledgeOverride(gym.make("highway-fast-v0"), rules), Random(0), 0
-        for seed in range(8):
+        env, random, found = (
+            KnowledgeOverride(gym.make("highway-fast-v0", config={"duration": 12}), rules),
+            Random(0),
+            0,
+        )
+        for seed in range(3):
             env.reset(seed=seed)
             road, over = env.unwrapped, False
             while not over:

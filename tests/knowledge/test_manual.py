@@ -18,7 +18,9 @@ COMMANDS = re.findall(
 @pytest.mark.parametrize(("env", "rules"), FILES, ids=[env for env, _ in FILES])
 def test_a_rule_file_plays_without_a_warning(env, rules, kbrl_json):
     found = kbrl_json("check", "my.bc", "--env", env, "--episodes", 3, rules=rules)
-    assert found["warnings"] == ([] if found["rules"] else ["the file has no advice and no shield yet"])
+    assert found["warnings"] == (
+        [] if found["rules"] or found["ranges"] else ["the file has no advice and no shield yet"]
+    )
 
 
 @pytest.mark.parametrize(("command", "shown"), COMMANDS, ids=[command for command, _ in COMMANDS])
