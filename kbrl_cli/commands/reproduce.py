@@ -36,6 +36,9 @@ def reproduce(
     algo: Annotated[str | None, _of_advice("algo", "learners")] = None,
     method: Annotated[str | None, _of_advice("method", "methods")] = None,
     grade: Annotated[str | None, _of_advice("grade", "good, partial, flawed, harmful or one-wrong")] = None,
+    ablate: Annotated[
+        bool, typer.Option("--ablate", help="Of `advice`, also `teach` without each part.")
+    ] = False,
     no_run: Annotated[bool, typer.Option("--no-run", help="Only summarise the finished runs.")] = False,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
@@ -46,15 +49,17 @@ def reproduce(
     as_json: Json = False,
 ) -> None:
     """Run the papers' experiments or the advice benchmark, and summarise them. The same command resumes."""
-    from kbrl_cli.reproduce.advice.tasks import Selection
+    from kbrl_cli.reproduce.advice_tasks import Selection
     from kbrl_cli.reproduce.study import studies
 
-    picked = [comma_list(text.lower()) if text else [] for text in (part, task, algo, method, grade)]
-    chosen = [replace(study, selection=Selection(*picked)) for study in studies(names, scale, quick)]
-    if any(picked) and (no_run or not all(study.spec.tasks for study in chosen)):
+    texts = part, task, algo, method, grade
+    parts, tasks, algos, methods, grades = [comma_list(text.lower()) if text else [] for text in texts]
+    selection = Selection(parts, tasks, algos, methods, grades, ablate)
+    chosen = [replace(study, selection=selection) for study in studies(names, scale, quick)]
+    if (any(texts) or ablate) and (no_run or not all(study.spec.tasks for study in chosen)):
         raise UserError(
-            "--part, --task, --algo, --method and --grade choose which runs `kbrl reproduce advice` makes: "
-            "name no other experiment, and leave out --no-run"
+            "--part, --task, --algo, --method, --grade and --ablate choose the runs that "
+            "`kbrl reproduce advice` makes: name no other experiment, and leave out --no-run"
         )
     if not names:
         _list(chosen, as_json)
@@ -99,7 +104,7 @@ def _run(study: "Study", arms: "list[Arm]", folder: Path, jobs: int | None, sche
     from kbrl_cli.sweeps.manifest import with_stored_arms
 
     if study.spec.tasks:
-        arms = with_stored_arms(folder, arms)
+        arms = with_stored_arms(folder, arms, study.variant)
     if study.spec.layout == "controllers":
         with progress(folder) as show:
             run_trials(arms, folder, show)

@@ -11,6 +11,7 @@ from kbrl_cli.reports.comparison import ENDING, LEARNING, METRIC, Comparison
 from kbrl_cli.reports.figures import Figures
 from kbrl_cli.reports.statistics import CONFIDENCE, LEVEL, POWER
 from kbrl_cli.reports.tables import number
+from kbrl_cli.reports.trust import trust_notes
 
 METHOD = (
     f"Returns are the agent's own, with advice off. Brackets hold {CONFIDENCE:.0%} intervals over seeds, cut "
@@ -40,6 +41,7 @@ def caveats(figures: Mapping[ArmResults, Figures], comparisons: Collection[Compa
         *_on_runs(arms),
         *(f"{remark}: {listed(list(dict.fromkeys(own)), arms)}." for remark, own in about.items()),
         *_below_the_rules(figures),
+        *trust_notes(arms),
         *_on_findings(comparisons),
     ]
 

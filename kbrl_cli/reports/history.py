@@ -1,7 +1,7 @@
 """What an arm's runs recorded as they trained: eval.csv, progress.csv and rules.csv."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,12 +13,12 @@ from kbrl_cli.errors import UserError
 from kbrl_cli.reports.saved import Columns, no_rows, read_columns
 
 _EVAL = {"step": int, "mode": str, "mean_return": float}
-_PROGRESS = {"step": int, "advice_rate": float}
+_PROGRESS = {"step": int, "advice_rate": float, "teach_weight": float}
 _TALLIES = ["steps", "fired", "overrode", "agreed"]
 _RULES = {"step": int, "rule": float, "line": float, "text": str, "trust": float} | dict.fromkeys(
     _TALLIES, int
 )
-_ADDED_IN_FORMAT_2 = ("trust",)
+_OPTIONAL = ("trust", "teach_weight")
 _RULE_INTERVALS = 50
 
 
@@ -34,6 +34,12 @@ class Curve(NamedTuple):
         """The area under the curve from step 0 to `horizon`, divided by `horizon`: a mean return."""
         steps = np.union1d(self.steps[self.steps < horizon], [0, horizon])
         return float(np.trapezoid(self.at(steps), steps) / horizon)
+
+
+def mean_since_start(curves: Iterable[Curve], steps: np.ndarray) -> np.ma.MaskedArray:
+    """At each step, the mean of the curves that have begun. It is masked where none has."""
+    values = [np.interp(steps, *curve, left=np.nan) for curve in curves] or [np.full(len(steps), np.nan)]
+    return np.ma.masked_invalid(values).mean(0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,18 +62,17 @@ class RuleHistory:
     def name(self) -> str:
         return f"line {self.line}: {self.text}" if self.line else self.text
 
-    def trust_at(self, steps: np.ndarray) -> np.ndarray:
-        """The mean over runs, or NaN where there is none."""
-        levels = [curve.at(steps) for curve in self.trust.values()]
-        return np.mean(levels, 0) if levels else np.full(len(steps), np.nan)
-
 
 @dataclass
 class History:
-    """`returns` and `advice` have a curve a run, and `finals` a return a run for each evaluation mode."""
+    """`finals` has a return a run for each evaluation mode, and the lists of curves have one a run.
+
+    `weights` are those of the advice as a whole, in the runs that recorded trust.
+    """
 
     returns: list[Curve] = field(default_factory=list)
     advice: list[Curve] = field(default_factory=list)
+    weights: list[Curve] = field(default_factory=list)
     finals: dict[str, list[float]] = field(default_factory=lambda: defaultdict(list))
     rules: list[RuleHistory] = field(default_factory=list)
 
@@ -85,6 +90,8 @@ def read_history(folders: Sequence[Path], with_rules: bool, notes: list[str]) ->
             progress = _read(folder / "progress.csv", _PROGRESS, notes)
             history.advice += _curves(progress["step"], progress["advice_rate"])
             tallies.append(_read(folder / "rules.csv", _RULES, notes))
+            if np.isfinite(tallies[-1]["trust"]).any():
+                history.weights += _curves(progress["step"], progress["teach_weight"])
     if tallies:
         rows = {name: np.concatenate([run[name] for run in tallies]) for name in _RULES}
         rows["run"] = np.repeat(range(len(tallies)), [len(run["step"]) for run in tallies])
@@ -95,7 +102,7 @@ def read_history(folders: Sequence[Path], with_rules: bool, notes: list[str]) ->
 def _read(path: Path, columns: Mapping[str, type], notes: list[str]) -> Columns:
     """One run's damaged file should not cost the report of all the others."""
     try:
-        return read_columns(path, columns, _ADDED_IN_FORMAT_2)
+        return read_columns(path, columns, _OPTIONAL)
     except UserError as error:
         notes.append(f"Left out: {error}.")
         return no_rows(columns)

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.reports.manifest import Settings, arm_of, run_settings
 from kbrl_cli.reports.results import Result
 
@@ -16,6 +17,7 @@ OF_THE_PROTOCOL = ("obs", "env_wrapper", "goal", "stop_at_goal")
 OF_THE_RULES = (
     *("rules", "method", "without", "rules_text", "constants", "advisor", "allowed"),
     *("shield_mode", "p0", "decay", "decay_steps"),
+    *MethodSettings.model_fields,
 )
 WITHOUT_EFFECT = ("seed", "tensorboard_log", "preset")
 CODE = "code"

@@ -10,7 +10,7 @@ from kbrl_cli.reports.measures import COUNT_PREFIX
 from kbrl_cli.reports.statistics import LEVEL
 
 MISSING = "-"
-_WORDS = {"env", "obs", "algo", "arm", "against", "rule", "on", "finding", "verdict"}
+_WORDS = {"env", "obs", "algo", "arm", "against", "where", "rule", "on", "finding", "verdict"}
 
 Cells = dict[str, str | None]
 
@@ -31,7 +31,7 @@ def one_line(text: str) -> str:
     return " ".join("".join(char if char.isprintable() else " " for char in text).split())
 
 
-def _table(title: str, rows: Iterable[Mapping[str, str | None]]) -> Table:
+def table_of(title: str, rows: Iterable[Mapping[str, str | None]]) -> Table:
     """Only with the columns in which some row has a cell."""
     rows = list(rows)
     names = dict.fromkeys(name for row in rows for name in row)
@@ -42,7 +42,7 @@ def _table(title: str, rows: Iterable[Mapping[str, str | None]]) -> Table:
 
 def overview(figures: Mapping[ArmResults, Figures]) -> Table:
     """The headline figures of all arms but the ablated, whose place is in the rankings."""
-    names = _names([arm for arm in figures if not arm.whole])
+    names = arm_names([arm for arm in figures if not arm.whole])
     rows = []
     for arm, name in names.items():
         row = figures[arm]
@@ -58,12 +58,12 @@ def overview(figures: Mapping[ArmResults, Figures]) -> Table:
             }
         )
     subjects = {arm.key.subject for arm in names}
-    return _table(str(*subjects) if len(subjects) == 1 else "All arms", rows)
+    return table_of(str(*subjects) if len(subjects) == 1 else "All arms", rows)
 
 
 def findings(figures: Mapping[ArmResults, Figures]) -> Table:
     """What each verdict of the overview follows from."""
-    names = _names([arm for arm in figures if not arm.whole])
+    names = arm_names([arm for arm in figures if not arm.whole])
     compared = {arm: figures[arm] for arm in names if "verdict" in figures[arm]}
     against = {row["against"] for row in compared.values()}
     rows = (
@@ -71,7 +71,7 @@ def findings(figures: Mapping[ArmResults, Figures]) -> Table:
         for arm, row in compared.items()
         for line in _findings(names[arm] | {"against": row["against"] if len(against) > 1 else None}, row)
     )
-    return _table(f"Against {against.pop() if len(against) == 1 else 'the baselines'}", rows)
+    return table_of(f"Against {against.pop() if len(against) == 1 else 'the baselines'}", rows)
 
 
 def ranking(whole: ArmResults, ranked: Sequence[Figures]) -> list[Table]:
@@ -89,23 +89,23 @@ def ranking(whole: ArmResults, ranked: Sequence[Figures]) -> list[Table]:
     )
     lines = (line for row in ranked for line in _findings({"rule": row["without"].partition(":")[0]}, row))
     return [
-        _table(f"What each rule is worth: {whole.label}, {whole.key.subject}", rules),
-        _table("With each rule against without it", lines),
+        table_of(f"What each rule is worth: {whole.label}, {whole.key.subject}", rules),
+        table_of("With each rule against without it", lines),
     ]
 
 
 def details(figures: Mapping[ArmResults, Figures]) -> list[Table]:
     """All figures of one subject's arms."""
     tables = [
-        _table("Learning", (_learning(arm, row) for arm, row in figures.items())),
-        _table("In training, mean of a run", (_incidents(arm, row) for arm, row in figures.items())),
-        _table("Final return by who acts", (_modes(arm, row) for arm, row in figures.items())),
-        _table("Rules", (row for arm in figures if not arm.whole for row in _rules(arm))),
+        table_of("Learning", (_learning(arm, row) for arm, row in figures.items())),
+        table_of("In training, mean of a run", (_incidents(arm, row) for arm, row in figures.items())),
+        table_of("Final return by who acts", (_modes(arm, row) for arm, row in figures.items())),
+        table_of("Rules", (row for arm in figures if not arm.whole for row in _rules(arm))),
     ]
     return [table for table in tables if len(table.header) > 1 and table.header != ["arm", "agent"]]
 
 
-def _names(arms: Sequence[ArmResults]) -> dict[ArmResults, Cells]:
+def arm_names(arms: Sequence[ArmResults]) -> dict[ArmResults, Cells]:
     """The cells that tell each arm from the others."""
     axes = [axis for axis in Subject._fields if len({identity(arm)[axis] for arm in arms}) > 1]
     return {arm: {axis: identity(arm)[axis] for axis in axes} | {"arm": arm.label} for arm in arms}

@@ -11,10 +11,11 @@ from kbrl_cli import bundled
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reading import reading
 from kbrl_cli.reports.statistics import Limits
-from kbrl_cli.reproduce.advice.tasks import Selection, Task, selected_arms
+from kbrl_cli.reproduce.advice_tasks import Ablation, Selection, Task, selected_arms, variant
 from kbrl_cli.reproduce.claims import Claim
 from kbrl_cli.reproduce.limits import limits
-from kbrl_cli.sweeps.experiment import Experiment, flatten, nest, parse_experiment, read_experiment
+from kbrl_cli.runs.settings import RunSettings
+from kbrl_cli.sweeps.experiment import ArmGrid, Experiment, flatten, nest, parse_experiment, read_experiment
 from kbrl_cli.sweeps.plan import Arm, plan
 
 SCALES = ("default", "paper")
@@ -38,6 +39,7 @@ class Spec(BaseModel):
     quick: dict[str, Any]
     paper_scale: dict[str, Any] = {}
     tasks: dict[str, Task] = {}
+    ablations: dict[str, Ablation] = {}
     rival_seeds: str = "0"
 
 
@@ -76,13 +78,23 @@ class Study:
         # In the user's folder, a cartpole.bc of their own would take the place of the paper's.
         with chdir(bundled.EXPERIMENTS):
             experiment = read_experiment(Path(f"{self.name}.toml"))
-            if self.spec.tasks:
-                selection = self.selection
-                if self.quick and not (selection.parts or selection.tasks):
-                    selection = replace(selection, tasks=list(self.spec.tasks)[:1])
-                grids = selected_arms(experiment, self.spec.tasks, selection, self.spec.rival_seeds)
-                experiment = experiment.model_copy(update={"arms": parse_experiment({"arms": grids}).arms})
-            return plan(experiment, parse_experiment(nest(flags)))
+            if not self.spec.tasks:
+                return plan(experiment, parse_experiment(nest(flags)))
+            arms = plan(
+                experiment.model_copy(update={"arms": self._selected()}), parse_experiment(nest(flags))
+            )
+        return [replace(arm, variant=self.variant(arm.settings)) for arm in arms]
+
+    def variant(self, settings: RunSettings) -> str:
+        return variant(self.spec.ablations, settings)
+
+    def _selected(self) -> list[ArmGrid]:
+        spec, selection = self.spec, self.selection
+        if self.quick and not (selection.parts or selection.tasks):
+            selection = replace(selection, tasks=list(spec.tasks)[:1])
+        return [
+            ArmGrid(**arm) for arm in selected_arms(spec.tasks, spec.ablations, spec.rival_seeds, selection)
+        ]
 
     def arm_name(self, rules: str, method: str) -> str:
         return self.spec.names.get(Path(rules).name, "no rules" if method == "none" else method)

@@ -1,6 +1,7 @@
 """sweep.json: the arms that a folder holds, and how a command's arms go on from them."""
 
 import sys
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -12,7 +13,6 @@ from kbrl_cli.runs.matching import continuation, mismatches
 from kbrl_cli.runs.migration import FORMAT_VERSION, stored_settings
 from kbrl_cli.runs.naming import DEFAULT_ROOT, digest, slug
 from kbrl_cli.runs.settings import RunSettings
-from kbrl_cli.sweeps.experiment import AXES
 from kbrl_cli.sweeps.plan import Arm, with_knowledge
 
 MANIFEST = "sweep.json"
@@ -40,18 +40,17 @@ def continued_arms(folder: Path, arms: list[Arm]) -> list[Arm]:
     return _continued(folder, _stored_arms(folder), arms)
 
 
-def with_stored_arms(folder: Path, arms: list[Arm]) -> list[Arm]:
-    """`arms`, and with no seeds to run, the folder's arms of other tasks, learners, rules or methods."""
+def with_stored_arms(folder: Path, arms: list[Arm], variant: Callable[[RunSettings], str]) -> list[Arm]:
+    """`arms`, and with no seeds to run, the folder's arms that have other labels."""
 
-    def axes(settings: RunSettings) -> list[str]:
-        return [Path(getattr(settings, name) or "").name for name in AXES]
+    def labels(arm: Arm) -> list[str]:
+        return [Path(label or "").name for label in arm.labels.values()]
 
-    asked = [axes(arm.settings) for arm in arms]
-    return arms + [
-        Arm(settings, frozenset(), stored_name=name)
-        for name, settings in _stored_arms(folder).items()
-        if axes(settings) not in asked
-    ]
+    asked = [labels(arm) for arm in arms]
+    stored = (
+        Arm(own, frozenset(), variant(own), stored_name=name) for name, own in _stored_arms(folder).items()
+    )
+    return arms + [arm for arm in stored if labels(arm) not in asked]
 
 
 def write_manifest(folder: Path, arms: list[Arm]) -> None:

@@ -15,6 +15,7 @@ from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.envs.imports import fingerprint
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
+from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.runs.naming import arm_name, seeded_name
 from kbrl_cli.runs.settings import RunSettings, resolve
 from kbrl_cli.sweeps.experiment import (
@@ -33,7 +34,10 @@ DEFAULT_SEEDS = (0, 1, 2, 3, 4)
 MAX_ARMS = 2_000
 _LONGEST_LABEL = 160
 # A baseline does not use these, so one serves for all their values.
-_INJECTION_SETTINGS = ("p0", "decay", "decay_steps", "shield_mode")
+_INJECTION_SETTINGS = (
+    *("p0", "decay", "decay_steps", "shield_mode"),
+    *(f"hyperparams.{name}" for name in MethodSettings.model_fields),
+)
 
 
 @dataclass(frozen=True)

@@ -12,9 +12,10 @@ from kbrl_cli.envs.make import make_env
 from kbrl_cli.injection.methods import METHODS
 from kbrl_cli.reports.tables import one_line
 from kbrl_cli.reproduce.advice.tables import Tables
-from kbrl_cli.reproduce.advice.tasks import GRADES, Selection, Task
+from kbrl_cli.reproduce.advice_tasks import GRADES, Selection, Task
 from kbrl_cli.reproduce.study import studies
 from kbrl_cli.reproduce.summary import read_summary, summarise
+from kbrl_cli.sweeps.manifest import with_stored_arms, write_manifest
 from kbrl_cli.sweeps.plan import runs_of
 
 (STUDY,) = studies(["advice"])
@@ -61,6 +62,24 @@ def test_runs_stop_at_the_goal_unless_their_ending_is_compared():
     assert not dqn["none", "none"].settings.has_knowledge
     seeds = [run.seed for run in runs_of(arms)]
     assert seeds == sorted(seeds)
+
+
+def test_ablations_stay_in_a_folder_under_their_names_when_they_are_not_selected(made_up, tmp_path):
+    chosen = {"tasks": ["cartpole"], "algos": ["dqn"], "methods": ["teach"], "grades": ["good"]}
+    arms = arms_of(["0"], ablate=True, **chosen)
+    assert [arm.variant for arm in arms[1:3]] == ["", "without the advice head"]
+    assert len({arm.variant for arm in arms}) == len(STUDY.spec.ablations)  # One is not for DQN.
+
+    def outcome(run):
+        return {"steps_to_goal": 3000 if run.settings.p0 == 0 else 1000, "stopped_at_goal": True}
+
+    folder = made_up(tmp_path / "advice", arms, outcome)
+    write_manifest(folder, arms)
+    kept = with_stored_arms(folder, arms_of(["0"], **chosen), STUDY.variant)
+    assert [(arm.name, arm.variant) for arm in kept] == [(arm.name, arm.variant) for arm in arms]
+    assert len(runs_of(kept)) == 2
+    found = {each["against"]: each["speed-up: good"] for each in summarise(STUDY, folder).more_tables[-1]}
+    assert (found["teach without steering"], found["teach without levels"]) == ("3.00×", "1.00×")
 
 
 def row(task, method, grade, to_goal, final=0.0, alone=None, doubted="", seed=0):

@@ -233,3 +233,12 @@ def test_the_manuals_experiment_has_the_runs_that_it_says(written):
     manual = (Path(__file__).parents[2] / "docs/sweeps.md").read_text(encoding="utf-8")
     experiment = manual.partition("```toml")[2].partition("```")[0]
     assert f"these {len(runs_of(plan(read_experiment(written(experiment)))))} runs" in manual
+
+
+def test_one_baseline_serves_all_values_of_a_methods_setting():
+    experiment = {"env": "cartpole", "rules": ["none", "cartpole.bc"], "vary": {"advice_bonus": [1, 2]}}
+    assert [arm.variant for arm in plan(parse_experiment(experiment))] == [
+        "",
+        "advice_bonus=1",
+        "advice_bonus=2",
+    ]

@@ -10,7 +10,7 @@ import pandas as pd
 from kbrl_cli.injection.methods import BASELINE
 from kbrl_cli.reports import statistics
 from kbrl_cli.reports.statistics import Difference, Estimate
-from kbrl_cli.reproduce.advice.tasks import GRADES, TEACH
+from kbrl_cli.reproduce.advice_tasks import GRADES, TEACH
 from kbrl_cli.reproduce.findings import number
 
 

@@ -6,11 +6,11 @@ from pathlib import Path
 import pandas as pd
 
 from kbrl_cli.injection.methods import BASELINE
-from kbrl_cli.reports.history import read_history
+from kbrl_cli.reports.history import Curve, read_history
 from kbrl_cli.reports.results import Result
 from kbrl_cli.reports.tables import one_line
 from kbrl_cli.reports.trust import doubted
-from kbrl_cli.reproduce.advice.tasks import GRADES, PARTS, TEACH, Task
+from kbrl_cli.reproduce.advice_tasks import GRADES, PARTS, TEACH, Task
 from kbrl_cli.reproduce.findings import TITLES
 from kbrl_cli.reproduce.panels import Panel, draw_panels
 
@@ -21,24 +21,29 @@ _FIGURES = {"seed", "steps", "steps_to_goal", "stopped_at_goal", "final_return",
 def read_runs(
     tasks: Mapping[str, Task], folder: Path, results: Sequence[Result]
 ) -> tuple[pd.DataFrame, bytes]:
-    """The rows of runs.csv, and a plot of `teach` against no rules. `doubted` is the report's finding."""
+    """The rows of runs.csv, and a plot of `teach` against no rules.
+
+    `doubted` is the first rule that the run's report names.
+    """
     names = {Path(task.env).name: name for name, task in tasks.items()}
     grades = {
         (name, file.name): grade
         for name, task in tasks.items()
         for grade, file in task.rule_files(name).items()
     }
-    rows, panels = [], {}
+    rows = []
+    panels: dict[tuple[int, str, str], dict[str, list[Curve]]] = {}
     for run in results:
         name = names.get(Path(run.env).name, "")
         grade = NO_RULES if run.method == BASELINE.name else grades.get((name, Path(run.rules).name))
         if run.status != "done" or not name or grade is None:
             continue
-        row = {"part": tasks[name].part, "task": name, "algo": run.algo, "method": run.method, "grade": grade}
+        method = f"{run.method} {run.variant}".strip()
+        row = {"part": tasks[name].part, "task": name, "algo": run.algo, "method": method, "grade": grade}
         row |= run.model_dump(include=_FIGURES) | {"doubted": ""}
-        if run.method in (BASELINE.name, TEACH):
-            history = read_history([folder / run.folder], run.method == TEACH, [])
-            row["doubted"] = next((one_line(rule.text) for rule in doubted(history.rules)), "")
+        if method in (BASELINE.name, TEACH):
+            history = read_history([folder / run.folder], method == TEACH, [])
+            row["doubted"] = next((one_line(rule.text) for rule in doubted(history.rules, 0)), "")
             if grade in (NO_RULES, *GRADES) and not run.stopped_at_goal:
                 place = PARTS.index(tasks[name].part), name, run.algo
                 curves = panels.setdefault(place, {each: [] for each in (NO_RULES, *GRADES)})

@@ -13,7 +13,7 @@ from kbrl_cli.reports import statistics
 from kbrl_cli.reports.statistics import Estimate
 from kbrl_cli.reports.tables import MISSING
 from kbrl_cli.reproduce.advice import figures
-from kbrl_cli.reproduce.advice.tasks import CLONE, GRADES, MAIN_LEARNERS, ONE_WRONG, PARTS, TEACH, Task
+from kbrl_cli.reproduce.advice_tasks import CLONE, GRADES, MAIN_LEARNERS, ONE_WRONG, PARTS, TEACH, Task
 from kbrl_cli.reproduce.findings import TITLES, estimate_text, number
 
 SPEEDUPS, MOST_COST, LEAST_NAMED = {"good": 10, "partial": 4, "flawed": 3}, 1.25, 0.8
@@ -82,6 +82,15 @@ class Tables:
                 )
         return rows
 
+    def ablations(self) -> list[Row]:
+        """How much sooner `teach` reaches the goal with each part than without it."""
+        return [
+            {"part": part, "learner": TITLES.get(algo, algo), "against": method}
+            | {f"speed-up: {grade}": self._speedup_text(own, grade, method) for grade in GRADES}
+            for part, algo, own in self._groups()
+            for method in sorted(set(own["method"]) - set(METHODS))
+        ]
+
     def _groups(self) -> Iterator[tuple[str, str, pd.DataFrame]]:
         for part in PARTS:
             for algo in dict.fromkeys((*MAIN_LEARNERS, *ALGOS)):
@@ -94,8 +103,8 @@ class Tables:
                 if len(own := runs[runs["task"] == task]):
                     yield {"part": part, "learner": TITLES.get(algo, algo), "task": task}, own
 
-    def _speedup_text(self, runs: pd.DataFrame, grade: str) -> str:
-        ratio = figures.speedup(runs, BASELINE.name, self.least, [grade])
+    def _speedup_text(self, runs: pd.DataFrame, grade: str, rival: str = BASELINE.name) -> str:
+        ratio = figures.speedup(runs, rival, self.least, [grade])
         return ratio.text if ratio else MISSING
 
     def _lines(self, runs: pd.DataFrame) -> Iterator[Line]:

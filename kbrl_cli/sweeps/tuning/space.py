@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from kbrl_cli.algos.hyperparams import EPSILON_GREEDY, ON_POLICY, combine, invalid_setting
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
+from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.runs.settings import RunSettings
 from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.sweeps.experiment import RULE_CONSTANT
@@ -26,7 +27,7 @@ def default_learner_ranges(settings: RunSettings, fixed: Collection[str]) -> dic
     """
     algo, own = settings.algo, settings.hyperparams
     with open_tasks(settings, 1) as (task,):
-        images = task.encoder.is_image
+        images, advised = task.encoder.is_image, task.rules is not None and task.rules.has_advice
     ranges = {
         "learning_rate": "lin_5e-5..lin_1e-3" if images else "lin_3e-4..lin_6e-3",
         "gamma": "0.95..0.998",
@@ -66,6 +67,12 @@ def default_learner_ranges(settings: RunSettings, fixed: Collection[str]) -> dic
             "target_entropy_share": "0.1..0.7",
         },
     }.get(algo, {})
+    if advised:
+        ranges |= {
+            "teach": {"advice_bonus": "2..32"},
+            "clone": {"clone_steps": f"{settings.steps // 200 + 1}..{settings.steps // 5 + 2}"},
+            "shape": {"shape_penalty": "0.01..1"},
+        }.get(settings.method, {})
     if "exploration_steps" in fixed:
         ranges.pop("exploration_fraction", None)
     return {name: text for name, text in ranges.items() if name not in fixed}
@@ -95,7 +102,7 @@ def tunable_values(settings: RunSettings, rules_alone: bool) -> dict[str, Any]:
     """All that can be tuned in this arm, by the names that `--tune` takes."""
     values = {} if rules_alone else dict(settings.hyperparams)
     if not settings.enforced:
-        return values
+        return {name: value for name, value in values.items() if name not in MethodSettings.model_fields}
     if not rules_alone:
         values |= settings.model_dump(include=set(SCHEDULE))
     with closing(make_env(settings)) as env:
