@@ -14,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator, PercentFormatter
 
 from kbrl_cli.reports.arms import ArmResults
-from kbrl_cli.reports.history import Curve, RuleHistory
+from kbrl_cli.reports.history import Curve, RuleHistory, mean_since_start
 from kbrl_cli.reports.statistics import CONFIDENCE, mean_band
 from kbrl_cli.reports.tables import number, one_line
 
@@ -103,14 +103,15 @@ def _focus(axes: Axes) -> None:
 
 
 def rule_activity(arms: Sequence[ArmResults]) -> Figure | None:
-    """The advice rate, and below it each rule's firing and agreement."""
+    """The advice rate, and below it each rule's firing, agreement and trust."""
     advised = [(arm, colour) for arm, colour in _coloured(arms) if arm.history.advice]
     rules = [(colour, rule) for arm, colour in _coloured(arms) if not arm.whole for rule in arm.history.rules]
     if not advised and not rules:
         return None
     busiest = sorted(range(len(rules)), key=lambda row: -rules[row][1].fired.sum())[:_RULES_A_PLOT]
     shown = [rules[row] for row in sorted(busiest)]
-    below = (_LINE * len(shown) + 1.4 if shown else 0) + 0.6 + _LINE * len(advised)
+    below = (_LINE * len(shown) + 1.4 if shown else 0) + 0.6
+    below += _LINE * sum(1 + bool(arm.history.weights) for arm, _ in advised)
     figure = Figure(figsize=(_WIDTH, below + 2.1))
     axes = figure.add_subplot(title=f"Advice rate: {clip(str(arms[0].key.subject))}", xlabel="training steps")
     place(figure, axes, 0.85, below, _WIDTH - 1.15, 1.75)
@@ -156,6 +157,10 @@ def _draw_advice(axes: Axes, arm: ArmResults, colour: str) -> None:
     steps, values = _aligned(arm.history.advice)
     training = np.array([steps <= curve.steps[-1] for curve in arm.history.advice])
     _draw_line(axes, Curve(steps, values.mean(0, where=training)), colour, _label(arm, len(values)))
+    if weights := arm.history.weights:
+        axes.plot(
+            steps, mean_since_start(weights, steps), "--", color=colour, label="the weight of its advice"
+        )
 
 
 def _label(arm: ArmResults, seeds: int) -> str:
@@ -172,22 +177,24 @@ def _draw_line(axes: Axes, curve: Curve, colour: str, label: str) -> None:
 
 def _draw_rules(figure: Figure, shown: Sequence[tuple[str, RuleHistory]]) -> None:
     """A strip a rule, which stays readable with many rules where lines would not."""
-    width, left, gap = 2.1, 4.3, 0.2
-    fired = figure.add_subplot(title="Fired, of steps")
-    agreed = figure.add_subplot(title="Agent agreed, of firings")
+    titles = ["Fired, of steps", "Agreed, of firings"] + ["Trust"] * any(rule.trust for _, rule in shown)
+    left, gap = 4.3, 0.2
+    width = 4.6 / len(titles) - gap
+    fired, *_ = strips = [figure.add_subplot(title=title) for title in titles]
     for row, (colour, rule) in enumerate(shown):
-        for axes, part, whole in ((fired, rule.fired, rule.steps), (agreed, rule.agreed, rule.fired)):
-            share = np.ma.divide(part, whole)
+        shares = np.ma.divide(rule.fired, rule.steps), np.ma.divide(rule.agreed, rule.fired)
+        trust = mean_since_start(rule.trust.values(), rule.ends)
+        for axes, share in zip(strips, (*shares, trust), strict=False):
             mesh = axes.pcolormesh([0, *rule.ends], [row + 0.05, row + 0.95], share[None], vmin=0, vmax=1)
         name = fired.text(-0.03, row + 0.5, clip(rule.name, 66), color=colour, size=8)
         name.set(ha="right", va="center", transform=fired.get_yaxis_transform())
     end = max(1, *(rule.ends[-1] for _, rule in shown))
-    for column, axes in enumerate((fired, agreed)):
+    for column, axes in enumerate(strips):
         place(figure, axes, left + column * (width + gap), 1.0, width, _LINE * len(shown))
         axes.set(xlim=(0, end), ylim=(len(shown), 0), yticks=[], xlabel="training steps")
         axes.xaxis.set(major_locator=MaxNLocator(3), major_formatter=EngFormatter(sep=""))
     scale = figure.add_subplot()
-    place(figure, scale, left + width / 2, 0.3, width + gap, 0.1)
+    place(figure, scale, left + 1.05, 0.3, 2.3, 0.1)
     figure.colorbar(mesh, scale, orientation="horizontal", ticks=[0, 0.5, 1], format=PercentFormatter(1))
 
 

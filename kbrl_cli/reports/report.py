@@ -25,6 +25,7 @@ from kbrl_cli.reports.policy_map import policy_png, read_policy_map
 from kbrl_cli.reports.results import Result, save_results, write_csv
 from kbrl_cli.reports.survey import survey
 from kbrl_cli.reports.tables import Table
+from kbrl_cli.reports.trust import trust_json, trust_table
 
 PAGE, FILES = "report.html", "report"
 _MOST_PLOTS, _MOST_MAPS = 50, 8
@@ -49,12 +50,14 @@ class Report:
     def headline(self) -> list[Table]:
         ranked = (table for item in self.rankings.items() for table in tables.ranking(*item))
         found = [tables.overview(self.figures), tables.findings(self.figures), *ranked]
+        found.append(trust_table(list(self.figures)))
         return [table for table in found if table.rows]
 
     def as_json(self) -> dict[str, Any]:
         return {
             "arms": list(self.figures.values()),
             "ranking": [row for ranking in self.rankings.values() for row in ranking],
+            "trust": trust_json(list(self.figures)),
             "notes": self.notes,
             "page": str(self.page),
         }
@@ -157,12 +160,11 @@ def _sections(
     maps: dict[ArmResults, bytes],
 ) -> list[_Section]:
     arms = list(report.figures)
-    sections = {
-        subject: _Section(
-            tables.one_line(str(subject)), tables.details({arm: report.figures[arm] for arm in own}), {}
-        )
-        for subject, own in groupby(arms, lambda arm: arm.key.subject)
-    }
+    sections = {}
+    for subject, own in groupby(arms, lambda arm: arm.key.subject):
+        figures = {arm: report.figures[arm] for arm in own}
+        shown = [*tables.details(figures), trust_table(list(figures), whole=True)]
+        sections[subject] = _Section(tables.one_line(str(subject)), [t for t in shown if t.rows], {})
 
     def add(name: str, arm: ArmResults, number: int, png: bytes) -> None:
         words = "-".join(re.findall("[a-z0-9]+", " ".join(arm.key.subject).lower()))[-80:]
