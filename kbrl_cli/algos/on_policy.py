@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -56,7 +57,7 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
             ActorCritic(self.policy),
             self.clipped,
             self.normalize_advantage,
-            guide.steering,
+            replace(guide.steering, shielded=False),  # which the loss ignores, so that methods share it
             loss_of(guide.method),
             self._head_layer,
         )

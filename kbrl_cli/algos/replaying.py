@@ -24,6 +24,7 @@ from kbrl_cli.algos.vec_env import LearnerEnv
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.guide import Guide
 from kbrl_cli.injection.losses import loss_of
+from kbrl_cli.injection.steering import Steering
 from kbrl_cli.injection.task import Task
 
 FEWEST_TAUGHT = 32  # transitions that are enough for the auxiliary loss during warm-up
@@ -121,7 +122,7 @@ class Replaying(Advised, OffPolicyAlgorithm):
         network = self.policy.get_submodule(self.network_name)
         objective = self._objective(
             network,
-            guide.steering,
+            Steering(False, guide.steering.mask_shield),  # all that the loss reads, so that methods share it
             loss_of(guide.method),
             self._head_layer,
             guide.method.shapes,

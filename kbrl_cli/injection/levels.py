@@ -124,4 +124,11 @@ class Levels:
 
     def _shares(self) -> list[float]:
         parts = zip(self._split, self._bandits, strict=True)
-        return [part * share for part, bandit in parts for share in bandit.shares]
+        shares = [part * share for part, bandit in parts for share in bandit.shares]
+        if len(self._bandits) > 1 and not any(bandit.best for bandit in self._bandits):
+            # Advice that does not pay must not cost exploration: play only as many trials without it as with.
+            plain, *advised = shares[len(LEVELS) :]
+            spared = max(0.0, plain - sum(advised))
+            shares[len(LEVELS)] -= spared
+            shares[OFF] += spared
+        return shares
