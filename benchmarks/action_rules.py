@@ -1,10 +1,13 @@
 """Processor time and memory of a decision under a joint shield, as the components grow.
 
 A step decides a new state, chooses each component, and tests the action.
+The time is that of the quickest block of steps.
 The memory is the most that an early step allocates, while the caches are still empty.
 """
 
+import gc
 import time
+import timeit
 import tracemalloc
 from collections.abc import Callable
 from random import Random
@@ -16,7 +19,7 @@ from kbrl_cli.knowledge.components.space import ActionSpace
 from kbrl_cli.knowledge.rules import Rules
 from kbrl_cli.knowledge.world import World, layout_of
 
-STEPS = 150
+BLOCKS, STEPS = 5, 40
 SIZES = (5, 10, 20, 40, 80)
 CAPACITY = "action overfill := sum(act[P] for P in 0..{last}) > {room}.\n-overfill.\n"
 RESTOCK = "action restock(P) := act[P] == clip(3 - floor(obs[P]), 0, 5) for P in 0..{last}.\nrestock(P).\n"
@@ -56,12 +59,8 @@ def main() -> None:
             step()
             peak = tracemalloc.get_traced_memory()[1]
             tracemalloc.stop()
-            for _ in range(STEPS):
-                step()
-            start = time.process_time()
-            for _ in range(STEPS):
-                step()
-            cells.append(f"{(time.process_time() - start) / STEPS * 1e3:.2f} ms, {peak / 1e3:.0f} kB")
+            seconds = min(timeit.repeat(step, gc.enable, time.process_time, BLOCKS, STEPS)) / STEPS
+            cells.append(f"{seconds * 1e3:.2f} ms, {peak / 1e3:.0f} kB")
         print(f"| {name} |", " | ".join(cells), "|")
 
 

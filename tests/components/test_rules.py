@@ -304,6 +304,16 @@ def test_any_other_answer_stops_the_run(space, answer, is_shield, message):
         load(space, None, (lambda obs, info: answer, is_shield)).decide(state())
 
 
+def test_the_same_test_is_asked_again_in_each_state():
+    room = []
+
+    def fits(action):
+        return action.sum() <= room[-1]
+
+    rules = load(THREE, None, (lambda obs, info: room.append(obs[0]) or fits, True))
+    assert [len(actions(rules.decide(state(x)))) for x in (9, 0)] == [64, 1]
+
+
 def test_on_a_discrete_space_a_fixed_condition_is_its_ids():
     rules = load(
         spaces.Discrete(5, start=2), "action high := act > 4. action odd := act mod 2 == 1. high. -odd."

@@ -1,10 +1,13 @@
 """`check` and `explain`, where actions have components."""
 
 import json
+import re
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from kbrl_cli import train
 from kbrl_cli.commands.app import app
 
 DEPOT = '''
@@ -132,3 +135,38 @@ def test_tools_on_a_discrete_condition_that_reads_the_state(kbrl):
     result = kbrl("check", rules, "--episodes", "2", "--json", env="CartPole-v1")
     assert result["ok"]
     assert result["play"]["rules"]["mean_return"] > 200
+
+
+def test_the_manuals_examples(kbrl):
+    page = (Path(__file__).parents[2] / "docs" / "action-rules.md").read_text("utf-8")
+    depot, pendulum = re.findall(r"```prolog\n(.*?)```", page, re.DOTALL)
+    top, bottom = re.search(r"```\n(component.*?)\.\.\.\n(.*?)```", page, re.DOTALL).groups()
+    shown = kbrl("explain", depot, "--state", "0,1,3,5", "--action", "3,3,2")
+    assert top in shown
+    assert bottom in shown
+    assert kbrl("check", pendulum, "--episodes", "1", "--json", env="Pendulum-v1")["ok"]
+    Path("mine.py").write_text(re.search(r"```python\n(.*?)```", page, re.DOTALL)[1])
+    functions = ["--advisor", "mine.py:advise", "--allowed", "mine.py:allowed"]
+    found = kbrl("explain", "let unused := 0.", *functions, "--state", "1,0,0,3", "--json")["components"]
+    assert [(each["allowed"][-1], each["advised"]) for each in found] == [(3, [2]), (3, []), (3, [0])]
+
+
+def test_explain_a_trained_agents_step(kbrl):
+    Path("my.bc").write_text(RULES)
+    train(
+        "depot.py:Depot",
+        rules="my.bc",
+        method="override",
+        steps=20,
+        eval_episodes=1,
+        compile=False,
+        out="run",
+    )
+    explain = ["explain", "run", "--env", "depot.py:Depot"]
+    result = CliRunner().invoke(app, [*explain, "--step", "1", "--json"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    found = json.loads(result.stdout)
+    first = [found["preferences"][f"act[0] = {value}"] for value in range(6)]
+    assert found["wanted"][0] == first.index(max(first))
+    assert found["action"][0] == max(found["components"][0]["allowed"], key=first.__getitem__)
+    assert "proposed: [" in CliRunner().invoke(app, explain, catch_exceptions=False).stdout

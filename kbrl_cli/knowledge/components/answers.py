@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence, Set
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,8 @@ def forbidden(
                 f"a test is tried on each action, of {size:,}, and the limit is {MOST_TESTED:,}: "
                 "write the condition in a rule file, whose sums and comparisons can be searched"
             )
-        return ((_fails, (answer, space, name)),)
+        # A new object each time, or a cache would take one test for the same in every state.
+        return ((_fails, (partial(answer), space, name)),)
     entries = list(answer) if isinstance(answer, list | tuple) or np.ndim(answer) else []
     has_box = any(each.in_box for each in space.components)
     if len(entries) == sum(space.sizes) and all(map(np.isscalar, entries)) and not has_box:
