@@ -20,6 +20,7 @@ from kbrl_cli.knowledge.diagnostics import StateError
 MARGIN = 2.0**-21
 """How far inside a comparison a moved float stays, relative to its sides. The environment rounds too."""
 _MOST_PROJECTIONS = 64
+_FEW_ACTIONS = 2000
 _HALVINGS = 30
 _STEP = 1e-3  # of a range, for slopes: the state may be float32, in which less would be lost
 _OPPOSITE = {"<": ">=", "<=": ">", ">": "<=", ">=": "<", "==": "!=", "!=": "=="}
@@ -129,7 +130,7 @@ class _Mover:
             found = self._among(options, exhaustive=True)
             is_level = found and all(found[at] in self._grid.values[at] for at in self._free)
             return self._approach(found) if found and is_level else found
-        anchor = self._among(options, exhaustive=False)
+        anchor = self._among(options, exhaustive=math.prod(map(len, options.values())) <= _FEW_ACTIONS)
         starts = [self._target]
         if anchor and any(anchor[at] != self._target[at] for at in self._scope if at not in self._free):
             starts.append([self._target[at] if at in self._free else x for at, x in enumerate(anchor)])
