@@ -15,7 +15,7 @@ PLAN = """\
 ### ##### ##### ##### ###
 #     #     #     #     #
 #     #     #     #     #
-#  *  #  o  #  m  #  *  #
+#  *  #  o  #     #  *  #
 #     #     #     #     #
 #     #     #     #     #
 ### ################# ###
@@ -25,13 +25,13 @@ PLAN = """\
 #     #     #     #     #
 #     #     #     #     #
 #########################""".splitlines()
-LABELS = {"c": "coffee", "m": "mail", "o": "office", "*": "plant"}
+LABELS = {"c": "coffee", "o": "office", "*": "plant"}
 MOVES = [(-1, 0), (0, 1), (1, 0), (0, -1)]  # up, right, down, left
 START, COLUMNS, ROWS, LENGTH = (15, 5), 12, 9, 500
 
 
 class Office(gym.Env):
-    """Fetch coffee and the mail, in either order, and take both to the office, for a reward of 1.
+    """Fetch coffee from either machine and take it to the office, for a reward of 1.
 
     Stepping on a plant ends the episode. The observation is the cell alone, and `info` has its labels.
     """
@@ -43,7 +43,7 @@ class Office(gym.Env):
     def reset(self, *, seed: int | None = None, options: dict | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
         (self.row, self.column), self.time = START, 0
-        self.visited: set[str] = set()
+        self.has_coffee = False
         return self._observe()
 
     def step(self, action: int) -> tuple[Any, float, bool, bool, dict]:
@@ -52,8 +52,8 @@ class Office(gym.Env):
             self.row, self.column = self.row + 2 * down, self.column + 2 * right
         self.time += 1
         obs, info = self._observe()
-        self.visited |= info["labels"]
-        delivered = "office" in info["labels"] and {"coffee", "mail"} <= self.visited
+        self.has_coffee |= "coffee" in info["labels"]
+        delivered = "office" in info["labels"] and self.has_coffee
         return obs, float(delivered), delivered or "plant" in info["labels"], self.time >= LENGTH, info
 
     def _observe(self) -> tuple[int, dict]:

@@ -128,10 +128,11 @@ def test_the_reward_machine_follows_the_office_task():
     env = KnowledgeOverride(import_object(f"{EXAMPLES}/office.py:Office")(), "office.bc")
     env.reset(seed=0)
     potentials = []
-    for move in "ULURUULUURRDRRURDRDDUULULDLDD":  # a shortest way
+    for move in "ULURUULUURRDRDD":  # a shortest way
         potentials.append(env.rules.progress)
         _, reward, terminated, _, _ = env.step("URDL".index(move))
-    assert (list(dict.fromkeys(potentials)), reward, terminated) == ([0, 0.3, 0.6], 1, True)
+    assert (reward, terminated) == (1, True)
+    assert [potentials[at] for at in (0, 11, 12, 14)] == pytest.approx([0.52, 0.67, 0.81, 0.87])
 
 
 def test_no_lane_change_comes_near_a_car_on_the_road_itself():
