@@ -65,8 +65,13 @@ def distill(
     except ModuleNotFoundError as error:
         raise UserError(f"distill needs its extra: pip install '.[distill]' ({error})") from None
 
-    with failing_as("an episode"):
-        found = distill_run(agent, amend, max_rules, steps, seed or 0)
+    noun = "exception" if amend else "rule"
+    with failing_as("an episode"), output.console(stderr=True).status("Watching the network") as status:
+
+        def on_size(size: int) -> None:
+            status.update(f"Trying {output.counted(size, noun)}")
+
+        found = distill_run(agent, amend, max_rules, steps, seed or 0, on_size)
     check_new_file(out, force)  # again, as the search takes a while
     write_bytes(out, found.text.encode(errors="replace"))
 
@@ -75,7 +80,7 @@ def distill(
             {"file": out} | {key: value for key, value in asdict(found).items() if key != "text"}
         )
     else:
-        _show(found, "exception" if amend else "rule", out)
+        _show(found, noun, out)
     if found.share is None:
         rival = "your rules" if amend else "random play"
         output.note(

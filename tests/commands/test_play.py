@@ -72,6 +72,47 @@ def test_the_trace_names_actions_and_rules(kbrl):
     }
 
 
+def test_the_trace_has_the_observation_and_the_named_numbers(kbrl):
+    Path("own.bc").write_text(
+        "let action := prev(action) + (1 if did(move(left)) else 0).\n"
+        "let root := sqrt(pole_velocity).\n"
+        "feature lean := 2 * pole_angle.\n"
+        "progress := -abs(pole_angle).\n"
+        "move(Side) if leaning(Side)."
+    )
+    assert kbrl("play --env cartpole --rules own.bc --csv out.csv --start 3").exit_code == 0
+    kbrl("play --env cartpole --rules own.bc --csv all.csv")
+    whole = rows("all.csv")
+    assert rows("out.csv") == whole[3:] and "track_end" not in whole[0]
+    for step, row in enumerate(whole):
+        angle = float(row["obs[2]"])
+        assert row["pole_angle"] == row["obs[2]"] and row["action"] == row["leaning(right)"] == str(
+            int(angle > 0)
+        )
+        assert (float(row["lean"]), float(row["progress"])) == pytest.approx((2 * angle, -abs(angle)))
+        assert int(row["let action"]) == sum(each["action"] == "0" for each in whole[:step])
+        assert (row["root"] == "") == (float(row["obs[3]"]) < 0)
+
+
+def test_an_action_with_components_is_one_row(kbrl):
+    dials = f"--env {Path(__file__).parents[1]}/tools/small_tasks.py:Dials"
+    Path("own.bc").write_text(
+        "action big := act[0] + act[1] > 3.\naction two := act[0] == 2.\n-big if obs[0] > 0.\ntwo."
+    )
+    kbrl(f"train {dials} --env-kwargs size:9 --rules own.bc -n 1 --eval-episodes 1 --no-compile --out run")
+    for mode in ("assisted", "rules"):
+        result = json.loads(kbrl(f"play run {dials} --csv out.csv --mode {mode} --json").stdout)
+        scores = json.loads(kbrl(f"eval run {dials} --episodes 1 --mode {mode} --json").stdout)
+        trace = rows("out.csv")
+        assert (result["return"], result["violations"], len(trace)) == (scores["mean_return"], 0, 10)
+        for row in trace:
+            first, second = map(int, row["action"].split())
+            assert first == 2 and row["advised"].startswith("2 |")
+            assert (row["forbidden"] == "4 5 6 7 8 | 2 3 4 5 6 7 8") == (float(row["obs[0]"]) > 0)
+            assert float(row["reward"]) == (float(row["obs[0]"]) > 0) + (second == (float(row["obs[1]"]) > 0))
+            assert bool(row["intervention"]) == (row["wanted"] not in ("", row["action"]))
+
+
 def test_a_window_is_a_slice_of_the_whole_trace(kbrl):
     kbrl("play --env cartpole --rules cartpole.bc --csv all.csv")
     result = kbrl("play --env cartpole --rules cartpole.bc --csv some.csv --start 5 --steps 3")

@@ -1,6 +1,7 @@
 """The whole of `kbrl distill`: open the run, search, write the file, and measure it on fresh episodes."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -43,7 +44,15 @@ class Distilled:
     warnings: list[str]
 
 
-def distill_run(agent: SavedAgent, amend: bool, most: int | None, steps: int | None, seed: int) -> Distilled:
+def distill_run(
+    agent: SavedAgent,
+    amend: bool,
+    most: int | None,
+    steps: int | None,
+    seed: int,
+    on_size: Callable[[int], None],
+) -> Distilled:
+    """`on_size` hears of each number of rules as the search comes to it."""
     with open_run(agent.folder, "agent", agent.best, **agent.named) as (settings, task, player):
         if task.encoder.is_image:
             raise UserError(
@@ -59,7 +68,7 @@ def distill_run(agent: SavedAgent, amend: bool, most: int | None, steps: int | N
         rollouts = Rollouts(task, player.scores, settings.final_max_steps, seed)
         search = Search(rollouts, amend, steps, seed)
         components = len(search.outline.chains_of)
-        chains = search.run(most or (MOST_EXCEPTIONS if amend else max(MOST_RULES, 6 * components)))
+        chains = search.run(most or (MOST_EXCEPTIONS if amend else max(MOST_RULES, 6 * components)), on_size)
         writer = RuleWriter(
             settings, task.rules or build_rules(None, "none", task.env), search.outline, search.conditions
         )

@@ -1,6 +1,6 @@
 """Growing rules on the states that they themselves reach (DAgger), and choosing among them by return."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from math import ceil, inf, sqrt
 from typing import Any
 
@@ -60,12 +60,14 @@ class Search:
         """Whether the network is clearly better than random play, or than the rules to be amended."""
         self.conditions = self._new_conditions()
 
-    def run(self, most: int) -> Chains:
+    def run(self, most: int, on_size: Callable[[int], None]) -> Chains:
         """The shortest file that does well enough, or else the best."""
         if self.is_ahead:
-            return self._simplified(self._grow(most) or self._best())
+            return self._simplified(self._grow(most, on_size) or self._best())
         return (
-            self.start if self.outline.amends else self._grow(min(most, 3 * len(self.start))) or self._best()
+            self.start
+            if self.outline.amends
+            else self._grow(min(most, 3 * len(self.start)), on_size) or self._best()
         )
 
     def curve(self) -> list[dict[str, Any]]:
@@ -83,13 +85,14 @@ class Search:
             for size, chains in sorted(best.items())
         ]
 
-    def _grow(self, most: int) -> Chains | None:
+    def _grow(self, most: int, on_size: Callable[[int], None]) -> Chains | None:
         sizes = list(_sizes(1 if self.outline.amends else len(self.start), most))
         allowance = TRIALS * self._steps / len(sizes)
         rounds = int(np.clip(allowance / self.length, 1, ROUNDS * (1 + (len(sizes) <= 6))))
         episodes = int(np.clip(allowance / rounds / self.length, 1, TRIAL_EPISODES))
         chains = self.start
         for size in sizes:
+            on_size(size)
             tried = []
             for turn in range(rounds):
                 refit = Refit(self.outline, self.conditions, self._batch(), self._rng)

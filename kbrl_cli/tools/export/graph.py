@@ -49,7 +49,7 @@ class AgentGraph(nn.Module):
         allowed = inputs["allowed"] if self.shielded else torch.ones_like(scores, dtype=torch.bool)
         best = torch.where(allowed, scores, -inf).argmax(1)
         # With nothing allowed, or with NaN, the best of the scores could be a forbidden action.
-        valid = allowed.gather(1, best[:, None])[:, 0] & (scores.abs().sum(1) < inf)
+        valid = allowed.gather(1, best[:, None])[:, 0] & _are_finite(scores)
         return torch.where(valid, best, -1) + task.first_id, scores
 
     def _network(self, inputs: dict[str, Tensor]) -> Callable[[Tensor | None], Tensor]:
@@ -80,6 +80,10 @@ class AgentGraph(nn.Module):
             return outputs.unflatten(1, (-1, task.n_actions)).mean(1)  # over QR-DQN's quantiles
 
         return scores_after
+
+
+def _are_finite(scores: Tensor) -> Tensor:
+    return scores.abs().sum(1) < inf
 
 
 def _layers(learner: Learner) -> tuple[nn.Module, nn.Module]:
@@ -139,13 +143,17 @@ def _whole_action(task: ComponentTask, scores_after: Callable[[Tensor | None], T
     dtype = dtype if dtype.kind == "f" else np.dtype(np.int64)
     if choices.numbered:
         table = [space.values(space.action(choices.indices([index]))) for index in range(choices.width)]
-        values = torch.from_numpy(np.array(table, dtype))[scores_after(None).argmax(1)]
+        scores = scores_after(None)
+        values = torch.from_numpy(np.array(table, dtype))[scores.argmax(1)]
     else:
         chosen, columns = torch.full((batch, choices.count - 1), -1), []
         for at, component in enumerate(space.components):
-            best = scores_after(chosen)[:, : choices.sizes[at]].argmax(1)
+            scores = scores_after(chosen)
+            best = scores[:, : choices.sizes[at]].argmax(1)
             chosen = torch.where(torch.arange(choices.count - 1) == at, best[:, None], chosen)
             columns.append(torch.from_numpy(np.array(component.values, dtype))[best])
         values = torch.stack(columns, 1)
+    no_action = torch.nan if dtype.kind == "f" else min(each.low for each in space.components) - 1
+    values = torch.where(_are_finite(scores)[:, None], values, no_action)
     shape = task.env.action_space.shape
     return values if shape is None else values.reshape(-1, *shape)
