@@ -116,7 +116,7 @@ def explain(
     if plot is not None:
         from kbrl_cli.tools.cloud_plot import plot_clouds
 
-        plot_clouds(plot, answer.rules.clouds, answer.explanation)
+        plot_clouds(plot, answer.rules.clouds, answer.explanation, answer.rules.program.world.components)
         output.note(f"wrote {plot}")
     if as_json:
         parts = [asdict(part) for part in (answer.explanation, answer.step) if part]

@@ -8,5 +8,6 @@ Each line imports only from those below it:
     checking/                       names, types and expressions
     parsing/                        text to syntax tree
     advisors, decision, sandbox     Python functions as rules; the answer; clingo under limits
-    clingo_api, diagnostics, limits, world
+    world, components/              the environment; actions with components, and conditions on them
+    clingo_api, diagnostics, limits
 """

@@ -12,6 +12,7 @@ from matplotlib.ticker import MaxNLocator
 from kbrl_cli.atomic import atomic_write
 from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge.checking.clouds import Cloud, CloudRules
+from kbrl_cli.knowledge.components.space import ActionSpace
 from kbrl_cli.knowledge.explanation import Explanation
 from kbrl_cli.reports.plots import COLOURS, STYLE
 
@@ -19,8 +20,10 @@ _FORMATS = ("png", "pdf", "svg")
 _DROPS = 1500
 
 
-def plot_clouds(path: Path, clouds: CloudRules, explanation: Explanation | None) -> None:
-    """A panel for each input, and one for the action."""
+def plot_clouds(
+    path: Path, clouds: CloudRules, explanation: Explanation | None, space: ActionSpace | None = None
+) -> None:
+    """A panel for each input, and one for the action or for each of its components that is advised."""
     if not clouds.rules:
         raise UserError("--plot draws cloud rules, and this file has none")
     if (suffix := path.suffix.lower().lstrip(".")) not in _FORMATS:
@@ -28,7 +31,9 @@ def plot_clouds(path: Path, clouds: CloudRules, explanation: Explanation | None)
     if not path.parent.is_dir() or path.is_dir():
         raise UserError(f"cannot write {path}: give a file in a folder that exists")
     panels: dict[str, dict[Cloud, None]] = defaultdict(dict)
+    outputs: dict[str, dict[Cloud, None]] = defaultdict(dict)
     for rule in clouds.rules:
+        outputs[space.components[rule.component].name if space else "action id"][rule.consequent] = None
         for premise, cloud in zip(rule.node.premises, rule.premises, strict=True):
             panels[premise.input.span.text][cloud] = None
     inputs = {
@@ -36,18 +41,26 @@ def plot_clouds(path: Path, clouds: CloudRules, explanation: Explanation | None)
     }
     rng = np.random.default_rng(0)
     with matplotlib.rc_context(STYLE):
-        figure = Figure(figsize=(9, 2.4 * (len(panels) + 1)), layout="constrained")
-        *rows, last = figure.subplots(len(panels) + 1)
-        for axes, (name, members) in zip(rows, panels.items(), strict=True):
+        figure = Figure(figsize=(9, 2.4 * (len(panels) + len(outputs))), layout="constrained")
+        rows = figure.subplots(len(panels) + len(outputs))
+        for axes, (name, members) in zip(rows, panels.items(), strict=False):
             if name in inputs:
                 axes.axvline(
                     inputs[name], color="black", linewidth=1, label=f"this state: {inputs[name]:.4g}"
                 )
             _panel(axes, name, list(members), rng)
         if explanation and (shares := explanation.cloud_distribution):
-            last.bar(list(shares), list(shares.values()), 0.25, color="#cccccc", label="share of draws here")
-        _panel(last, "action id", list({rule.consequent: None for rule in clouds.rules}), rng)
-        last.xaxis.set_major_locator(MaxNLocator(integer=True))
+            rows[-1].bar(
+                list(shares), list(shares.values()), 0.25, color="#cccccc", label="share of draws here"
+            )
+        for axes, (name, members) in zip(rows[len(panels) :], outputs.items(), strict=True):
+            if explanation and (draws := explanation.cloud_controls.get(name)):
+                axes.axvline(
+                    draws["mean"], color="black", linewidth=1, label=f"mean here: {draws['mean']:.4g}"
+                )
+            _panel(axes, name, list(members), rng)
+        if space is None:
+            rows[-1].xaxis.set_major_locator(MaxNLocator(integer=True))
         with atomic_write(path) as file:
             figure.savefig(file, format=suffix, dpi=130)
 
