@@ -1,7 +1,7 @@
 """What a method adds to a learner of either family."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from pydantic import ValidationError
@@ -13,14 +13,19 @@ from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.optimiser import Optimiser, flatten
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.injection.guide import Guide
+from kbrl_cli.injection.levels import WEAK
 from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.injection.task import Task
+
+# Logits times this give the greedy action all the probability, so a trial adds nothing to a policy gradient.
+SHARPENING = 1e4
 
 
 class Advised(Algorithm):
     """Holds the methods' settings and, while a method weighs advice, the advice head."""
 
     STATE = (*Algorithm.STATE, "advice_head")
+    on_policy: ClassVar[bool] = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         given = {name: kwargs.pop(name) for name in MethodSettings.model_fields if name in kwargs}
@@ -43,7 +48,7 @@ class Advised(Algorithm):
         """What an earlier head has added to the network stays, as the network's own."""
         super()._start_with(guide, tasks)
         settings = MethodSettings(**{name: getattr(self, name) for name in MethodSettings.model_fields})
-        guide.start(settings, self.epsilon_greedy)
+        guide.start(settings, self.on_policy)
         network, layers, actions = self._tower
         head_weights = self._all_weights[len(self._own_weights) :].zero_()
         self.advice_head = AdviceHead(network, layers, head_weights, actions) if guide.levels else None
@@ -59,11 +64,21 @@ class Advised(Algorithm):
         guide, step = self.guide, self.num_timesteps
         own, advice = head(obs)
         trust, prior = guide.trust, guide.schedule.fade(step)
-        for task, scores in zip(self.tasks, (own / head.unit).tolist(), strict=True):
+        # A policy's own logits are only what it has learnt to add to the advice with which it trains.
+        learnt = own + guide.head_weights[WEAK] * advice if self.on_policy else own / head.unit
+        for task, scores in zip(self.tasks, learnt.tolist(), strict=True):
             if trust and task.decision.advised_indices:
                 trust.observe(task.decision, scores, step, prior)
         weights = [[head.unit * guide.teach_weight(step, index)] for index in range(self.n_envs)]
-        return own, advice * np.array(weights, np.float32)
+        added = advice * np.array(weights, np.float32)
+        for index in self._trials():
+            added[index] += SHARPENING * (own[index] + added[index])
+        return own, added
+
+    def _trials(self) -> list[int]:
+        """The environments that now play greedily."""
+        levels = self.guide.levels
+        return [index for index in range(self.n_envs) if levels.is_trial(index)] if levels else []
 
     def _unfold(self) -> None:
         """Take the advice head out of the network, as every update needs."""

@@ -89,7 +89,7 @@ class _Sac(_OffPolicy):
 
 class _OnPolicy(_Common):
     activation_fn: Literal["relu", "norm_relu", "tanh"] = "tanh"
-    ent_coef: NonNegative | Scheduled = 0.0
+    ent_coef: NonNegative = 0.0
     vf_coef: NonNegative = 0.5
     max_grad_norm: Positive = 0.5
 

@@ -44,10 +44,10 @@ class EpsilonGreedy(Replaying):
         self.exploration_rate = end if clock >= span else start + (end - start) * clock / span
         rate = self.exploration_rate if self.num_timesteps >= self.learning_starts else 1.0
         draw = self.n_envs, self.tasks[0].n_actions, self.generator
-        if levels := self.guide.levels:
+        if self.advice_head:
             scores = self._current_scores()
             self._preferences, self._exploring = epsilon_greedy(rate, lambda: scores, *draw)
-            for index in filter(levels.is_trial, range(self.n_envs)):
+            for index in self._trials():
                 self._preferences[index], self._exploring[index] = scores[index].tolist(), False
         else:
             self._preferences, self._exploring = epsilon_greedy(rate, self._current_scores, *draw)

@@ -10,7 +10,6 @@ import numpy as np
 import stable_baselines3 as sb3
 import torch
 from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
-from stable_baselines3.common.utils import FloatSchedule
 
 from kbrl_cli.algos.acting import forward_of
 from kbrl_cli.algos.advised import Advised
@@ -27,6 +26,7 @@ from kbrl_cli.injection.task import Task
 
 class ActorCriticLearner(Advised, OnPolicyAlgorithm):
     STATE = (*Advised.STATE, "rollout", "_added")
+    on_policy = True
     clipped: ClassVar[bool]
     normalize_advantage: bool
 
@@ -94,8 +94,7 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
             return
         rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor(), self._bonuses())
         teaching = self._set_teaching()
-        entropy = FloatSchedule(self.ent_coef)(self._progress_remaining())
-        self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = entropy, self.vf_coef
+        self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = self.ent_coef, self.vf_coef
         self.optimiser.rates[Rate.MAX_GRAD_NORM] = self.max_grad_norm
         self._unfold()
         self._update()

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from kbrl_cli.injection.levels import FULL, Levels
+from kbrl_cli.injection.levels import Levels
 from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.injection.methods import BASELINE, Method
 from kbrl_cli.injection.schedule import Schedule
@@ -41,16 +41,14 @@ class Guide:
         self.levels: Levels | None = None
         self.trust: RuleTrust | None = None
 
-    def start(self, settings: MethodSettings, epsilon_greedy: bool) -> None:
+    def start(self, settings: MethodSettings, on_policy: bool) -> None:
         """Take up the settings of one of our own learners."""
         self.settings = settings
         if self.method.weighs and self._has_advice:
-            self.levels = Levels(
-                self._n_envs, settings.advice_trials, settings.advice_recency, epsilon_greedy
-            )
+            self.levels = Levels(self._n_envs, settings.advice_trials, settings.advice_recency, on_policy)
             self.trust = RuleTrust(len(self.tally.totals), settings.advice_recency)
             # The head learns the full bonus. At the weak level an advised action leads by one logit.
-            self._head_weights = 0.0, 1 / max(1.0, settings.advice_bonus), 1.0
+            self.head_weights = 0.0, 1 / max(1.0, settings.advice_bonus), 1.0
 
     def is_like(self, other: "Guide") -> bool:
         settings = "method", "steering", "schedule", "_has_advice"
@@ -71,13 +69,13 @@ class Guide:
         if self.method.clones:
             return self.schedule.p0 * self.teach_weight(step)
         if self.levels and env_index is not None:
-            return self.schedule.at(step) * self.levels.level(env_index) / FULL
+            return self.schedule.at(step) * self.levels.steering(env_index)
         return self.schedule.at(step)
 
     def teach_weight(self, step: int, env_index: int | None = None) -> float:
         """The weight of the advice in the network, or in one environment's episode, from 0 to 1."""
         if self.levels:
-            return self._head_weights[self.levels.best if env_index is None else self.levels.level(env_index)]
+            return self.head_weights[self.levels.best if env_index is None else self.levels.level(env_index)]
         if not (self.method.loss and self._has_advice):
             return 0.0
         return float(step < self.settings.clone_steps) if self.method.clones else self.schedule.fade(step)

@@ -34,18 +34,18 @@ class Returns:
 
 
 class LevelBandit:
-    """Finds the level with the best returns, and says what share of the steps each should get.
+    """Finds the level up to `top` with the best returns, and says what share of the steps each should get.
 
-    Levels below the best keep their share, since the learner improves and may overtake the advice. Those
-    above it get less, the longer and the more clearly they have lost.
+    Another level gets `share` at first, and less the longer and the more clearly it has lost. If
+    `watches_lower`, the levels below the best keep theirs, to show at once when they overtake it.
     """
 
     STATE = ("best", "shares", "_returns")
 
-    def __init__(self, trials: float) -> None:
-        self.best, self._trials = FULL, trials
-        self.shares = [trials, trials, 1 - 2 * trials]
+    def __init__(self, top: int, share: float, watches_lower: bool) -> None:
+        self.best, self.top, self._share, self._watches_lower = top, top, share, watches_lower
         self._returns = tuple(Returns() for _ in LEVELS)
+        self.shares = self._shares()
 
     def observe(self, level: int, total_reward: float, weight: float, prior: float) -> None:
         """More advice must lead by 1 − 2·`prior` standard errors, so at first it may even trail."""
@@ -53,17 +53,22 @@ class LevelBandit:
         returns[level].add(total_reward, weight)
         if not (returns[OFF].episodes and returns[self.best].episodes):
             return
-        best = OFF
+        self.best = OFF
         for level in (WEAK, FULL):
-            if returns[level].episodes and self._lead(level, best) > 1 - 2 * prior:
-                best = level
-        shares = [self._trials] * len(LEVELS)
-        for level in LEVELS[best + 1 :]:
-            tries = returns[level].episodes
-            hope = max(2 * NormalDist().cdf(self._lead(level, best)), tries**-0.5) if tries else 1
-            shares[level] *= min(1, hope) / (FULL - best)
+            if returns[level].episodes and self._lead(level, self.best) > 1 - 2 * prior:
+                self.best = level
+        self.shares = self._shares()
+
+    def _shares(self) -> list[float]:
+        best, shares = self.best, [self._share * (level <= self.top) for level in LEVELS]
+        for level, returns in enumerate(self._returns[: self.top + 1]):
+            if returns.episodes and (level > best or (level < best and not self._watches_lower)):
+                hope = max(2 * NormalDist().cdf(self._lead(level, best)), returns.episodes**-0.5)
+                shares[level] *= min(1, hope)
+            if level > best:
+                shares[level] /= self.top - best
         shares[best] += 1 - sum(shares)
-        self.best, self.shares = best, shares
+        return shares
 
     def _lead(self, level: int, other: int) -> float:
         """In standard errors, with the variance pooled over the levels. An exact tie counts as a loss."""
@@ -80,27 +85,33 @@ class LevelBandit:
 class Levels:
     """Gives each episode a level, so that each level gets its share of the steps.
 
-    Random exploration hides how well a level plays. So an ε-greedy learner also plays *trials*, with ε = 0,
-    under a bandit of their own, and it is they that decide the network's level.
+    One bandit finds the level at which to train. But exploration hides how well a level plays, so the share
+    `trials` of the steps goes to greedy episodes, under a second bandit, which sets the network's level.
     """
 
     STATE = ("_bandits", "_playing", "_credit", "_episodes", "steps")
 
-    def __init__(self, n_envs: int, trials: float, recency: float, epsilon_greedy: bool) -> None:
-        self._split = (1 - 2 * trials, 2 * trials) if epsilon_greedy else (1.0,)
-        self._bandits = tuple(LevelBandit(trials) for _ in self._split)
-        self._recency = recency
-        # An *arm* is a bandit's index times the number of levels, plus a level.
-        self._playing = [-1] * n_envs
-        self._credit = [0.0] * len(LEVELS) * len(self._split)
+    def __init__(self, n_envs: int, trials: float, recency: float, on_policy: bool) -> None:
+        # At the full level a policy hardly explores, so its gradient vanishes. Values are learnt at any level,
+        # but are sound only for actions that are tried, so they need the lower levels too.
+        top = WEAK if on_policy else FULL
+        training = LevelBandit(top, trials / top, watches_lower=not on_policy)
+        self._bandits = training, LevelBandit(FULL, 1 / len(LEVELS), watches_lower=True)
+        self._trials, self._recency = trials, recency
+        # An *arm* is a level, plus the number of levels if it is a trial.
+        self._playing, self._credit = [-1] * n_envs, [0.0] * 2 * len(LEVELS)
         self._episodes = self.steps = 0
 
     @property
     def best(self) -> int:
-        return self._bandits[-1].best
+        return self._bandits[1].best
 
     def level(self, env_index: int) -> int:
         return self._playing[env_index] % len(LEVELS)
+
+    def steering(self, env_index: int) -> float:
+        """The episode's level, as a share of the highest that its bandit has."""
+        return self.level(env_index) / self._bandits[self.is_trial(env_index)].top
 
     def is_trial(self, env_index: int) -> bool:
         return self._playing[env_index] >= len(LEVELS)
@@ -112,7 +123,8 @@ class Levels:
             credit + length * (share * len(playing) - playing.count(arm))
             for arm, (credit, share) in enumerate(zip(self._credit, shares, strict=True))
         ]
-        playing[env_index] = owed.index(max(owed))
+        # Among equals more advice goes first, so that good advice shows at once.
+        playing[env_index] = max(reversed(range(len(owed))), key=owed.__getitem__)
 
     def end(self, env_index: int, total_reward: float, length: int, prior: float) -> None:
         self._episodes += 1
@@ -123,12 +135,8 @@ class Levels:
         bandit.observe(self.level(env_index), total_reward, self.steps**self._recency, prior)
 
     def _shares(self) -> list[float]:
-        parts = zip(self._split, self._bandits, strict=True)
-        shares = [part * share for part, bandit in parts for share in bandit.shares]
-        if len(self._bandits) > 1 and not any(bandit.best for bandit in self._bandits):
-            # Advice that does not pay must not cost exploration: play only as many trials without it as with.
-            plain, *advised = shares[len(LEVELS) :]
-            spared = max(0.0, plain - sum(advised))
-            shares[len(LEVELS)] -= spared
-            shares[OFF] += spared
-        return shares
+        training, trying = self._bandits
+        trials = [self._trials * share for share in trying.shares]
+        if training.best == trying.best == OFF:  # advice that does not pay must cost little exploration
+            trials[OFF] = min(trials[OFF], sum(trials[WEAK:]))
+        return [(1 - sum(trials)) * share for share in training.shares] + trials

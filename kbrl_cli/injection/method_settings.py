@@ -11,7 +11,7 @@ class MethodSettings(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
     advice_bonus: Annotated[float, Field(ge=0, le=50)] = 8.0
-    advice_trials: Annotated[float, Field(ge=0, le=0.3)] = 0.2
+    advice_trials: Annotated[float, Field(ge=0, le=0.5)] = 0.33
     advice_recency: Annotated[float, Field(ge=0, le=8)] = 2.0
     advice_rehearsals: Annotated[float, Field(ge=0, le=100)] = 0.25
     rule_trust: bool = True

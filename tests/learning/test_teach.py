@@ -17,7 +17,7 @@ from kbrl_cli.knowledge.decision import Decision
 
 
 def play(levels, outcome, episodes, prior=0.0):
-    """`outcome` gives a return and a length for a level and whether it is a trial. Gives each level's steps."""
+    """`outcome` gives an episode's return and length. Gives each level's share of the steps."""
     steps = [0, 0, 0]
     for _ in range(episodes):
         levels.begin(0)
@@ -40,23 +40,23 @@ def test_weighted_returns_equal_numpys(seed):
 @pytest.mark.parametrize("best", [OFF, WEAK, FULL])
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-6, 0), (1e6, -1e9)])
 def test_the_best_level_is_found_in_any_units_and_gets_most_of_the_steps(best, scale, shift):
-    levels, random = Levels(1, 0.2, 2, False), Random(0)
+    levels, random = Levels(1, 0.33, 2, on_policy=False), Random(0)
 
     def outcome(level, _):
         return shift + scale * random.gauss(3 * (level == best), 1), 5 + 100 * (level == OFF)
 
     shares = play(levels, outcome, 1000)
-    assert levels.best == best and shares[best] > 0.55
+    assert levels.best == best and shares[best] > 0.5
     assert shares[best + 1 :].sum() < 0.1 and all(shares[:best] > 0.15)
 
 
 def test_advice_that_changes_no_return_gets_few_steps():
-    levels = Levels(1, 0.2, 2, False)
+    levels = Levels(1, 0.33, 2, on_policy=False)
     assert play(levels, lambda *_: (-200, 200), 100, prior=1)[OFF] > 0.85 and levels.best == OFF
 
 
 def test_an_agent_that_improves_in_every_episode_keeps_advice_until_it_has_caught_up():
-    levels, skill = Levels(1, 0.2, 2, False), iter(np.linspace(0, 2, 2000))
+    levels, skill = Levels(1, 0.33, 2, on_policy=False), iter(np.linspace(0, 2, 2000))
 
     def outcome(level, _):
         own = next(skill)
@@ -69,9 +69,15 @@ def test_an_agent_that_improves_in_every_episode_keeps_advice_until_it_has_caugh
 
 
 def test_trials_decide_the_networks_level_where_exploration_hides_its_skill():
-    levels = Levels(1, 0.2, 2, True)
+    levels = Levels(1, 0.33, 2, on_policy=False)
     shares = play(levels, lambda level, trial: (10 if trial and level == OFF else level, 10), 200)
     assert levels.best == OFF and shares[FULL] > 0.3
+
+
+def test_an_on_policy_learner_meets_the_full_level_only_in_trials():
+    levels, played = Levels(1, 0.33, 2, on_policy=True), set()
+    play(levels, lambda level, trial: (played.add((level, trial)) or level, 10), 100)
+    assert levels.best == FULL and (FULL, True) in played and (FULL, False) not in played
 
 
 def test_trust_is_the_ratio_of_a_rules_leads_to_its_losses():
@@ -166,5 +172,5 @@ def test_shape_makes_the_advice_pay_and_never_steers(make, doors, algo, penalty,
 
 def test_a_scripts_learner_takes_and_checks_the_methods_settings(model_for, new_env):
     assert model_for("ppo", new_env(), advice_bonus=3).advice_bonus == 3
-    with pytest.raises(UserError, match="setting `advice_trials` should be less than or equal to 0.3"):
+    with pytest.raises(UserError, match="setting `advice_trials` should be less than or equal to 0.5"):
         model_for("ppo", new_env(), advice_trials=0.9)

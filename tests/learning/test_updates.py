@@ -231,12 +231,6 @@ def test_the_shields_loss_spares_allowed_values_and_does_not_sink_a_policys_logi
     assert outputs.grad[0].tolist() == pytest.approx(wanted)
 
 
-def test_the_entropy_bonus_can_fall_over_the_run(make):
-    learner = make("ppo", hyperparams={"ent_coef": "lin_0.2"}, steps=64)
-    learner.advance(48)
-    assert learner.optimiser.rates[Rate.ENTROPY] == pytest.approx(0.05)
-
-
 def test_ppo_takes_rl_zoos_spelling_of_a_falling_clip_range_and_of_its_towers(make):
     zoo = {"clip_range": "lin_0.2", "net_arch": {"pi": [8], "vf": [8]}}
     learner = make("ppo", hyperparams=zoo, steps=64)
