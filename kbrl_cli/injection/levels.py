@@ -92,8 +92,8 @@ class Levels:
     STATE = ("_bandits", "_playing", "_credit", "_episodes", "steps")
 
     def __init__(self, n_envs: int, trials: float, recency: float, on_policy: bool) -> None:
-        # At the full level a policy hardly explores, so its gradient vanishes. Values are learnt at any level,
-        # but are sound only for actions that are tried, so they need the lower levels too.
+        # At the full level a policy hardly explores, so its gradient vanishes. Values are learnt at any
+        # level, but are sound only for actions that are tried, so they need the lower levels too.
         top = WEAK if on_policy else FULL
         training = LevelBandit(top, trials / top, watches_lower=not on_policy)
         self._bandits = training, LevelBandit(FULL, 1 / len(LEVELS), watches_lower=True)

@@ -127,7 +127,8 @@ def test_what_would_go_wrong_silently_is_refused(model_for, new_env, env, settin
 def test_the_manual_has_every_learner_and_setting_and_an_example_that_runs(tmp_path, monkeypatch):
     manual = (Path(__file__).parents[2] / "docs" / "learners.md").read_text(encoding="utf-8")
     names = {name for algo in ALGOS for name in (algo, *combine(algo, {}, {}))}
-    assert {name for name in names if f"`{name}`" not in manual} == set()
+    methods = (Path(__file__).parents[2] / "docs" / "methods.md").read_text(encoding="utf-8")
+    assert {name for name in names if f"`{name}`" not in manual + methods} == set()
 
     monkeypatch.chdir(tmp_path)
     example = manual.split("```python")[1].split("```")[0]

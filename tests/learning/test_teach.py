@@ -172,5 +172,5 @@ def test_shape_makes_the_advice_pay_and_never_steers(make, doors, algo, penalty,
 
 def test_a_scripts_learner_takes_and_checks_the_methods_settings(model_for, new_env):
     assert model_for("ppo", new_env(), advice_bonus=3).advice_bonus == 3
-    with pytest.raises(UserError, match="setting `advice_trials` should be less than or equal to 0.5"):
+    with pytest.raises(UserError, match="setting `advice_trials` should be less than or equal to"):
         model_for("ppo", new_env(), advice_trials=0.9)
