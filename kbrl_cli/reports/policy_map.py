@@ -25,6 +25,8 @@ _SILENT, _SILENT_COLOUR = "no advice", "#cccccc"
 _CELLS, _MOST_NAMES = 22, 16
 _SIDE, _GAP, _LEFT, _WIDTH = 2.45, 0.3, 0.85, 9.0  # in inches
 
+GridCell = tuple[int, int]
+
 
 class PolicyMap(NamedTuple):
     inputs: list[str]
@@ -53,34 +55,45 @@ def read_policy_map(folder: Path) -> PolicyMap | None:
         return PolicyMap.of(sheet.header, sheet.rows) if sheet.rows else None
 
 
-def policy_png(policy: PolicyMap, title: str) -> bytes:
+def policy_png(policy: PolicyMap, title: str, beside: Iterable[PolicyMap] = ()) -> bytes:
+    """An action has the same colour as in the maps `beside` it."""
+    labels = {
+        label for each in (policy, *beside) for panel in _panels(each).values() for label in panel.values()
+    }
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from")
-        return png(_figure(policy, title))
+        return png(_figure(policy, title, _colours(labels)))
 
 
-def _figure(policy: PolicyMap, title: str) -> Figure:
-    edges = [_edges(values) for values in policy.points]
-    column, row = (np.searchsorted(e[1:-1], v, "right") for e, v in zip(edges, policy.points, strict=True))
-    cells = {
-        cell: np.flatnonzero((row == cell[0]) & (column == cell[1]))
-        for cell in set(zip(row, column, strict=True))
+def _cells(policy: PolicyMap) -> dict[GridCell, np.ndarray]:
+    """The states in each cell that has any."""
+    column, row = (np.searchsorted(_edges(values)[1:-1], values, "right") for values in policy.points)
+    return {
+        at: np.flatnonzero((row == at[0]) & (column == at[1])) for at in set(zip(row, column, strict=True))
     }
-    panels = {"The network": policy.network}
-    if has_advice := bool(np.isfinite(policy.differs).any()):
+
+
+def _panels(policy: PolicyMap) -> dict[str, dict[GridCell, str]]:
+    """By title, the commonest action in each cell."""
+    panels, cells = {"The network": policy.network}, _cells(policy)
+    if np.isfinite(policy.differs).any():
         panels["The rules"] = policy.advised
-    commonest = {
+    return {
         name: {cell: Counter(labels[states].tolist()).most_common(1)[0][0] for cell, states in cells.items()}
         for name, labels in panels.items()
     }
-    colours = _colours({label for labels in commonest.values() for label in labels.values()})
-    shown = list(colours)[:: len(colours) // _MOST_NAMES + 1]
+
+
+def _figure(policy: PolicyMap, title: str, colours: dict[str, Any]) -> Figure:
+    edges, cells, commonest = [_edges(values) for values in policy.points], _cells(policy), _panels(policy)
+    has_advice, used = len(commonest) > 1, {label for panel in commonest.values() for label in panel.values()}
+    shown = [name for name in colours if name in used][:: len(used) // _MOST_NAMES + 1]
     across = 3 if max(map(len, shown)) < 24 else 2
     below = 0.75 + max(0.45 * has_advice, 0.2 * -(-len(shown) // across))
     figure = Figure(figsize=(_WIDTH, below + _SIDE + 0.65))
     figure.suptitle(clip(title), x=_LEFT / _WIDTH, y=1 - 0.1 / figure.get_figheight(), ha="left", size=10)
 
-    def panel(at: int, name: str, colour_of: dict[tuple[int, int], Any]) -> Axes:
+    def panel(at: int, name: str, colour_of: dict[GridCell, Any]) -> Axes:
         axes = figure.add_subplot(
             xlabel=clip(policy.inputs[0], 40), ylabel=clip(policy.inputs[1], 40) * (not at)
         )
@@ -97,7 +110,10 @@ def _figure(policy: PolicyMap, title: str) -> Figure:
 
     for at, (name, labels) in enumerate(commonest.items()):
         panel(at, name, {cell: colours[label] for cell, label in labels.items()})
-    handles = [Patch(color=colours[name], label=clip(name, 40)) for name in shown]
+    handles = [
+        Patch(color=colours[name], label=clip(re.sub(r"^-?\d+$", r"action \g<0>", name), 40))
+        for name in shown
+    ]
     corner = (_LEFT - 0.1) / _WIDTH, (below - 0.5) / figure.get_figheight()
     figure.legend(handles=handles, loc="upper left", bbox_to_anchor=corner, ncols=across)
     if has_advice:

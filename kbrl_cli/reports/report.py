@@ -21,7 +21,7 @@ from kbrl_cli.reports.comparison import against_baselines, rank_rules
 from kbrl_cli.reports.figures import Figures, arm_figures, comparison_figures
 from kbrl_cli.reports.manifest import MANIFEST
 from kbrl_cli.reports.measures import find_metric
-from kbrl_cli.reports.policy_map import policy_png, read_policy_map
+from kbrl_cli.reports.policy_map import PolicyMap, policy_png, read_policy_map
 from kbrl_cli.reports.results import Result, save_results, write_csv
 from kbrl_cli.reports.survey import survey
 from kbrl_cli.reports.tables import Table
@@ -140,17 +140,19 @@ def _plot_groups(arms: Sequence[ArmResults]) -> Iterator[list[ArmResults]]:
 
 def _policy_maps(report: Report) -> dict[ArmResults, bytes]:
     """Of each arm's median run. Arms with rules come first, as there is room only for a few."""
-    maps: dict[ArmResults, bytes] = {}
+    maps: dict[ArmResults, tuple[PolicyMap, str]] = {}
     arms = [arm for arm in report.figures if arm.done and not arm.whole]
     for arm in sorted(arms, key=lambda arm: arm.key.method == "none"):
         run = sorted(arm.done, key=lambda run: run.final_return or 0)[len(arm.done) // 2]
         try:
-            policy = read_policy_map(report.folder / run.folder) if len(maps) < _MOST_MAPS else None
+            if len(maps) < _MOST_MAPS and (policy := read_policy_map(report.folder / run.folder)):
+                maps[arm] = policy, f"Policy map: {arm.label}, seed {run.seed}"
         except UserError as error:
             report.notes.append(tables.one_line(f"Left out: {error}."))
-        else:
-            maps |= {arm: policy_png(policy, f"Policy map: {arm.label}, seed {run.seed}")} if policy else {}
-    return maps
+    return {
+        arm: policy_png(*own, [maps[other][0] for other in maps if other.key.subject == arm.key.subject])
+        for arm, own in maps.items()
+    }
 
 
 def _sections(

@@ -112,6 +112,15 @@ def test_an_amendment_adds_the_missing_exception_and_changes_nothing_else(kbrl, 
     assert untouched > 100
 
 
+def test_a_rule_that_the_exceptions_replace_becomes_a_comment(kbrl, run):
+    Path("wrong.bc").write_text(
+        NAMES + "low if x > 0.7. else top if x > 0.5.\nelse mid if y > x.\nelse low.\n"
+    )
+    found, text = distill(kbrl, run, "--amend --rules wrong.bc")
+    assert "% Replaced by the exceptions above: low if x > 0.7.\n" in text and found["returns"]["file"] > 9
+    assert json.loads(kbrl(f"check amended.bc --env {GUESS} --json").stdout)["ok"]
+
+
 def test_rules_that_are_as_good_as_the_network_get_no_exception(kbrl, run):
     best = NAMES + "top if x > 0.5.\nelse mid if y > x.\nelse low.\n"
     Path("best.bc").write_text(best)

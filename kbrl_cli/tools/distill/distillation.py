@@ -1,5 +1,6 @@
 """The whole of `kbrl distill`: open the run, search, write the file, and measure it on fresh episodes."""
 
+import re
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -69,6 +70,7 @@ def distill_run(
         search = Search(rollouts, amend, steps, seed)
         components = len(search.outline.chains_of)
         chains = search.run(most or (MOST_EXCEPTIONS if amend else max(MOST_RULES, 6 * components)), on_size)
+        chains, gains = search.with_gains(chains) if amend else (chains, {})
         writer = RuleWriter(
             settings, task.rules or build_rules(None, "none", task.env), search.outline, search.conditions
         )
@@ -76,11 +78,10 @@ def distill_run(
         episodes = int(np.clip(FRESH * steps / search.length, 2, EPISODES))
         seeds = episode_seeds(seed, Stream.USER_EPISODES, episodes)
         fired = Counter[Place | None]()
-        alone = rollouts.mean_return(following(search.outline, chains, fired), seeds)
+        rollouts.mean_return(following(search.outline, chains, fired), seeds)
         figures = {place: {"share": fired[place] / fired[None]} for place in writer.rules(chains)}
-        for place in figures if amend else ():
-            rest = following(search.outline, without(chains, [place]))
-            figures[place]["gain"] = alone - rollouts.mean_return(rest, seeds)
+        for place, gain in gains.items():
+            figures[place]["gain"] = gain
         returns = {"network": rollouts.mean_return(exploring(0), seeds)}
         returns["random"] = rollouts.mean_return(exploring(1), seeds)
 
@@ -124,19 +125,30 @@ def _score(settings: RunSettings, seeds: list[int]) -> float:
 def _checked(
     settings: RunSettings, writer: RuleWriter, chains: Chains, amend: bool
 ) -> tuple[Chains, list[Place], list[str]]:
-    """Without the new rules that `kbrl check` never sees fire; the places kept; its other warnings."""
+    """Without the new rules that `kbrl check` never sees fire; the places kept; its other warnings.
+
+    The writer is told of the user's rules that the exceptions keep from ever firing.
+    """
     rules = writer.rules(chains)
     text = writer.write(chains, [], {place: f"<{place}>" for place in rules})
-    result = check_rules(_with_text(settings, text, amend))
-    lines = text.splitlines()
-    idle = {
-        place: f"line {rule.line} "
-        for rule in result.never_fire
+    result, lines = check_rules(_with_text(settings, text, amend)), re.split(r"\r?\n", text)
+    new = {
+        number: place
+        for number, line in enumerate(lines, 1)
         for place in rules
-        if lines[rule.line - 1].endswith(f"<{place}>")
+        if line.endswith(f"<{place}>")
     }
-    warnings = [each for each in result.warnings if not each.startswith(tuple(idle.values()))]
-    return without(chains, idle), [place for place in rules if place not in idle], warnings
+    idle = {new[rule.line]: rule.line for rule in result.never_fire if rule.line in new}
+    chains, settled = without(chains, idle), list(idle.values())
+    for position, rule in enumerate(rule for rule in result.rules if rule.line not in new):
+        if amend and not rule.fired and writer.retire(chains, position):
+            settled.append(rule.line)
+    starts = tuple(f"line {number} " for number in settled)
+    # The lines have moved by now, and each warning quotes its rule.
+    warnings = [
+        re.sub(r"^line \d+", "a rule", each) for each in result.warnings if not each.startswith(starts)
+    ]
+    return chains, [place for place in rules if place not in idle], warnings
 
 
 def _remark(share: float, gain: float | None = None) -> str:

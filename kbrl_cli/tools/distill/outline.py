@@ -73,6 +73,7 @@ class Outline:
             [n for n, a in enumerate(self.actions) if a.component == at and not a.indices]
             for at in components
         ]
+        self.fired = {at for turn in set(turns) for at, _ in turn.decision.fired}
         self._chained = {at for chain in self.chains for at in chain.positions}
         self._clouds = {at for at, rule in enumerate(program.statements) if rule.kind == "cloud"}
         self.advice = lru_cache(2**14)(self._advice)

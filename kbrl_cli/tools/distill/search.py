@@ -1,17 +1,20 @@
 """Growing rules on the states that they themselves reach (DAgger), and choosing among them by return."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from math import ceil, inf, sqrt
 from typing import Any
 
 import numpy as np
 
-from kbrl_cli.seeding import Stream, derive
+from kbrl_cli.runs.evaluation import episode_seeds
+from kbrl_cli.seeding import Stream
 from kbrl_cli.tools.distill.conditions import Conditions
 from kbrl_cli.tools.distill.outline import Outline
 from kbrl_cli.tools.distill.playing import (
     Chains,
     Chooser,
+    Place,
     Rollouts,
     Samples,
     count_rules,
@@ -40,7 +43,9 @@ class Search:
 
     def __init__(self, rollouts: Rollouts, amends: bool, steps: int, seed: int) -> None:
         self._rollouts, self._steps, self._rng = rollouts, steps, np.random.default_rng(seed)
-        self._seeds = [derive(seed, Stream.USER_EPISODES, 1, episode) for episode in range(MOST_EPISODES)]
+        self._seeds, self._other_seeds = (
+            episode_seeds(seed, Stream.USER_EPISODES, MOST_EPISODES, at) for at in (1, 3)
+        )
         self.network, own = self._reference(exploring(0), CLOSE_LOOK)
         self.length = rollouts.steps / len(self.network)
         _, strayed = rollouts.play(exploring(0.15), self._seeds, CLOSE_LOOK * steps / 4)
@@ -69,6 +74,22 @@ class Search:
             if self.outline.amends
             else self._grow(min(most, 3 * len(self.start)), on_size) or self._best()
         )
+
+    def with_gains(self, chains: Chains) -> tuple[Chains, dict[Place, float]]:
+        """Only the rules that gain, each with what the return falls by without it, in new episodes."""
+        seeds = self._other_seeds[: max(2, ceil(CLOSE_LOOK / 2 * self._steps / self.length))]
+
+        @cache
+        def mean_return(some: Chains) -> float:
+            return self._rollouts.mean_return(following(self.outline, some), seeds)
+
+        while True:
+            gains = {}
+            for place in reversed([(at, n) for at, chain in enumerate(chains) for n in range(len(chain))]):
+                gains[place] = mean_return(chains) - mean_return(rest := without(chains, [place]))
+                chains = chains if gains[place] > 0 else rest
+            if len(gains) == count_rules(chains):
+                return chains, gains
 
     def curve(self) -> list[dict[str, Any]]:
         """For each length, the best of the files that played most episodes."""

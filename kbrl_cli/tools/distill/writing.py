@@ -3,6 +3,8 @@
 import re
 from collections.abc import Mapping, Sequence
 
+from kbrl_cli.knowledge.checking.program import load_program
+from kbrl_cli.knowledge.diagnostics import RuleError
 from kbrl_cli.knowledge.parsing import syntax
 from kbrl_cli.knowledge.parsing.parser import parse
 from kbrl_cli.knowledge.parsing.source import make_source
@@ -13,6 +15,7 @@ from kbrl_cli.tools.distill.outline import Outline
 from kbrl_cli.tools.distill.playing import Chains, Place
 
 _REST_OF_LINE = re.compile(r"[ \t]*\.?(?P<comment>[ \t]*[%#].*)?")
+_ENDS_THE_LINE = re.compile(r"[ \t]*([%#\n]|\Z)")
 _COMMENT_COLUMN = 72
 
 
@@ -27,6 +30,21 @@ class RuleWriter:
         self._starts = starts | {at: each.node.span.start for at, each in self._program.quantities.items()}
         self._off = {self._starts[at] for at in knowledge.without if at in self._starts}
         self._constants = knowledge.constants
+        self._retired: set[int] = set()
+
+    def retire(self, chains: Chains, position: int) -> bool:
+        """Write as a comment a rule that fired until exceptions came above it, if the file then loads."""
+        pairs = zip(self._outline.chains, chains, strict=True)
+        if position not in self._outline.fired or not any(
+            new and position in own.positions for own, new in pairs
+        ):
+            return False
+        self._retired.add(self._starts[position])
+        try:
+            load_program("", self.write(chains, [], {}), self._program.world)
+        except RuleError:  # a derived fluent would be left unused
+            self._retired.remove(self._starts[position])
+        return self._starts[position] in self._retired
 
     def rules(self, chains: Chains) -> dict[Place, str]:
         """Each new rule as a statement."""
@@ -67,9 +85,7 @@ class RuleWriter:
             start, end = node.span.start, self._end(node)
             if (changed := self._statement(node)) != self._text[start:end]:
                 edits[start] = end, changed
-        with_else = {
-            node.span.start for node in self._nodes if isinstance(node, syntax.Rule) and node.is_else
-        }
+        nodes = {node.span.start: node for node in self._nodes}
         loose = []
         for chain, block in zip(self._outline.chains, blocks, strict=True):
             starts = [self._starts[at] for at in chain.positions]
@@ -78,7 +94,14 @@ class RuleWriter:
             for start in starts if block else ():
                 gap = "\n" * bool(re.search(r"^[^%#\n].*\n\Z", self._text[:start], re.MULTILINE))
                 above = f"{gap}{block}\n" if start == starts[0] else ""
-                edits[start] = start, above + "else " * (start not in with_else)
+                if start in self._retired:
+                    end = self._end(nodes[start])
+                    comment = "% Replaced by the exceptions above: " + self._text[start:end].replace(
+                        "\n", "\n% "
+                    )
+                    edits[start] = end, above + comment + "\n" * (not _ENDS_THE_LINE.match(self._text, end))
+                else:
+                    edits[start] = start, above + "else " * (not getattr(nodes[start], "is_else", False))
         text = self._text
         for start, (end, new) in sorted(edits.items(), reverse=True):
             text = text[:start] + new + text[end:]
