@@ -98,7 +98,7 @@ class Levels:
         training = LevelBandit(top, trials / top, watches_lower=not on_policy)
         self._bandits = training, LevelBandit(FULL, 1 / len(LEVELS), watches_lower=True)
         self._trials, self._recency = trials, recency
-        # An *arm* is a level, plus the number of levels if it is a trial.
+        # An *arm* is a level, plus the number of levels if it is a trial. It is −1 until an episode begins.
         self._playing, self._credit = [-1] * n_envs, [0.0] * 2 * len(LEVELS)
         self._episodes = self.steps = 0
 
@@ -107,7 +107,7 @@ class Levels:
         return self._bandits[1].best
 
     def level(self, env_index: int) -> int:
-        return self._playing[env_index] % len(LEVELS)
+        return max(OFF, self._playing[env_index]) % len(LEVELS)
 
     def steering(self, env_index: int) -> float:
         """The episode's level, as a share of the highest that its bandit has."""

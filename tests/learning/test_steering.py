@@ -54,7 +54,7 @@ def test_behaviour_probabilities_are_the_frequencies_of_executed_actions(method,
     guide, draws = Guide(METHODS[method], "replace" if replace else "mask", seed=0), 20_000
     sampled = np.log(POLICY) + np.random.default_rng(0).gumbel(size=(draws, 4))
     actions = [
-        guide.choose(Decisions(decide(), decision), preferences, 0.8, False)
+        guide.choose(Decisions(decide(), decision, 0.0), preferences, 0.8, False)
         for preferences in sampled.tolist()
     ]
     # Three and a half standard errors; the two methods differ by up to 0.1.
@@ -79,7 +79,7 @@ def test_the_pairing_whose_probabilities_we_lack_is_refused(options, doors):
 
 
 def test_explore_advises_exactly_the_exploring_steps():
-    guide, decision = Guide(METHODS["explore"], seed=0), Decisions(decide(), decide([1], [3]))
+    guide, decision = Guide(METHODS["explore"], seed=0), Decisions(decide(), decide([1], [3]), 0.0)
     assert guide.choose(decision, POLICY[::-1], 0.0, exploring=True) == 1
     assert guide.choose(decision, POLICY[::-1], 1.0, exploring=False) == 0
 

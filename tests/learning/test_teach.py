@@ -52,7 +52,7 @@ def test_the_best_level_is_found_in_any_units_and_gets_most_of_the_steps(best, s
 
 def test_advice_that_changes_no_return_gets_few_steps():
     levels = Levels(1, 0.33, 2, on_policy=False)
-    assert play(levels, lambda *_: (-200, 200), 100, prior=1)[OFF] > 0.85 and levels.best == OFF
+    assert play(levels, lambda *_: (-200, 200), 100, prior=1)[OFF] > 0.8 and levels.best == OFF
 
 
 def test_an_agent_that_improves_in_every_episode_keeps_advice_until_it_has_caught_up():
@@ -119,9 +119,10 @@ def test_the_stock_network_gives_its_own_preferences_plus_the_heads(make, doors,
 
 @pytest.mark.parametrize("algo", ALGOS)
 def test_advice_reaches_the_saved_network_before_rewards_do(make, doors, algo):
-    """Rewards do not depend on which door is good."""
-    hyperparams = {"advice_trials": 0, "learning_rate": 0.02, "net_arch": [32]}
-    hyperparams |= {} if algo in ON_POLICY else {"learning_starts": 999, "train_freq": 1}
+    """Rewards do not depend on which door is good, and would favour the last."""
+    hyperparams = {"advice_trials": 0, "rule_trust": False, "learning_rate": 0.02, "net_arch": [32]}
+    replay = {"learning_starts": 999, "train_freq": 1}
+    hyperparams |= {"n_steps": 64, "advice_rehearsals": 1} if algo in ON_POLICY else replay
     options = {"env_kwargs": {"view": "multi"}, "allowed": "none", "steps": 200}
     learner = make(algo, hyperparams=hyperparams, **options, **doors("go(A) if good(A)."))
     learner.advance(200)

@@ -40,7 +40,8 @@ def again(name, **changes):
 def tables(folder):
     episodes = pd.read_csv(folder / "monitor.csv", skiprows=1)
     curve = pd.read_csv(folder / "eval.csv").query("mode == 'agent'").iloc[:, :7]
-    return [table.to_csv(index=False) for table in (episodes, curve, pd.read_csv(folder / "rules.csv"))]
+    rules = pd.read_csv(folder / "rules.csv").loc[:, :"agreed"]
+    return [table.to_csv(index=False) for table in (episodes, curve, rules)]
 
 
 def assert_goes_on(before, folder):
@@ -64,7 +65,7 @@ def test_a_report_reads_them(kbrl):
 
 
 def test_new_settings_that_are_not_used_leave_a_folders_name_as_it_was():
-    assert run_name(resolve(**INDEX["qrdqn"]["options"])) == INDEX["qrdqn"]["folder"]
+    assert run_name(resolve(**INDEX["qrdqn"]["options"], decay=1.0)) == INDEX["qrdqn"]["folder"]
 
 
 @pytest.mark.parametrize("name", UNFINISHED)
@@ -78,6 +79,9 @@ def test_an_unfinished_run_keeps_its_weights_replay_and_curves(name, by_out):
     with pytest.raises(KeyboardInterrupt):  # after the evaluation that was due
         again(name, out=folder if by_out else None, on_progress=interrupt)
     now = read_state(folder / "checkpoint.npz")["run"]["learner"]
+    for key in ("weights", "first", "second"):  # a run that is taught gains an advice head
+        now["optimiser"][key], head = np.split(now["optimiser"][key], [len(saved["optimiser"][key])])
+        assert not head.any()
     for part in ("optimiser", "rollout" if "rollout" in saved else "replay"):
         np.testing.assert_equal({key: now[part][key] for key in saved[part]}, saved[part])
     summary = again(name, out=folder if by_out else None)
