@@ -14,7 +14,7 @@ from kbrl_cli.reports.figures import identity
 from kbrl_cli.reports.history import Curve, RuleHistory, mean_since_start
 from kbrl_cli.reports.tables import Cells, Table, arm_names, table_of
 
-DOUBT = 0.25  # a run doubts a rule whose last trust is below this
+DOUBT = 0.4  # a run doubts a rule whose last trust is below this
 _SHARES_OF_TRAINING = (0.05, 0.25, 0.5)
 _MOST_ROWS, _MOST_NOTES = 20, 5
 
