@@ -96,6 +96,7 @@ class Rules:
             at for at in program.quantities if at in without or not with_features
         )
         self._observe, self._decide = program.observer(unused), self.reasoner.decide
+        self._only_fluents = None if self._functions else program.only_fluents
 
         active = [rule for position, rule in enumerate(self.statements) if position not in without]
         self.has_advice = any(rule.advises for rule in active)
@@ -156,11 +157,18 @@ class Rules:
         if self._ale is not None:
             info = self._with_ram(info)
         raw_obs = obs if self._raw_source is None else self._raw_source.observation
+        if (read := self._only_fluents) is not None and legal is None:
+            try:
+                self.fluents: bytes = (fluents := read(obs, raw_obs, info, None))
+                if (decision := self._decide(fluents)).allowed:
+                    return decision
+            except (FaultError, StateError):
+                pass  # the general path below words it
         try:
             fluents, inputs, kept, shown, self.progress = self._observe(obs, raw_obs, info, self.episode)
         except FaultError as fault:
             fluents, inputs, kept, shown, self.progress = self._observe_unreached(fault, obs, info, legal)
-        self.fluents: bytes = fluents
+        self.fluents = fluents
         if (joint := self.joint) is not None:
             joint.read(obs, raw_obs, info, self.episode)
         if kept is not None:

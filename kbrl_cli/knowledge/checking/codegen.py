@@ -98,7 +98,7 @@ class Code:
         named = {f"c{place}": self.constants[int(place)] for place in _CONSTANT.findall(text)}
         namespace = {"__builtins__": NAMESPACE, **named}
         exec(compile(_CONSTANT.sub(r"c\1", text), "<rules>", "exec"), namespace)
-        return namespace["generated"]  # type: ignore[return-value]
+        return namespace["generated"]
 
 
 def tuple_of(items: Iterable[str]) -> str:

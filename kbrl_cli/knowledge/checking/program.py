@@ -127,6 +127,15 @@ class Program:
         return [*self.inputs, *self.codes("feature", without).values(), *self.codes("progress").values()]
 
     @cached_property
+    def only_fluents(self) -> Callable[..., bytes] | None:
+        """If a state matters through its fluents alone, a quicker function that gives just those."""
+        code = self.expressions.code
+        remembers = not code.cells.keys().isdisjoint(code.needed([*self.inputs, *self.counts.values()]))
+        if remembers or self.quantities or self.conditions or self.clouds.rules:
+            return None
+        return code.function(f"bytes({tuple_of(each.value.code for each in self.observed)})")
+
+    @cached_property
     def observe(self) -> Function:
         return self.observer(frozenset())
 
