@@ -214,7 +214,10 @@ class Replaying(Advised, OffPolicyAlgorithm):
         if self._vec_normalize_env:
             factor = self._take_statistics(self._vec_normalize_env, factor)
         rates[Rate.REWARD_SCALE], rates[Rate.NOVELTY] = factor, self.novelty and self._novelty_weight()
-        rates[Rate.TEACH_MARGIN] = self.guide.settings.value_margin * (self.largest_reward or 1) * factor
+        size = self.largest_reward or 1
+        if self.return_moments:  # many small rewards add up to values that differ by far more than one
+            size = max(size, self.return_moments.unit(size))
+        rates[Rate.TEACH_MARGIN] = self.guide.settings.value_margin * size * factor
         if self.guide.method.shapes:
             rates[Rate.SHAPE] = self._shape_penalty()
         self._unfold()
