@@ -103,6 +103,7 @@ class Algorithm(Learner):
     def set_env(self, env: GymEnv, force_reset: bool = True) -> None:
         with self._from_outside():
             super().set_env(env, force_reset)
+            self._plan_inputs()
         self.tasks = []
 
     def save(self, *args: Any, **kwargs: Any) -> None:

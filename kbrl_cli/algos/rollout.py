@@ -69,7 +69,7 @@ class Rollout:
         for row in reversed(range(self.size)):
             after = row + self.n_envs
             if (after // self.n_envs) % self._choices:  # within an action no time passes
-                advantages[row] = values[after] + advantages[after] - values[row]
+                advantages[row] = rewards[row] + values[after] + advantages[after] - values[row]
                 continue
             future = 0.0 if ended[row] else values[after] + gae_lambda * advantages[after]
             advantages[row] = rewards[row] + gamma * future - values[row]

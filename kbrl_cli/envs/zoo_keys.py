@@ -87,7 +87,7 @@ def set_up(preset: dict[str, Any], given: dict[str, Any], flags: dict[str, Any])
 
 def check_policy(policy: str | None, sees_images: bool) -> None:
     """kbrl picks the network by the observation, so a `policy` can only agree with it."""
-    if policy is None or (policy == "CnnPolicy") == sees_images:
+    if policy in (None, "MultiInputPolicy") or (policy == "CnnPolicy") == sees_images:
         return
     kind, fitting = ("an image", "CnnPolicy") if sees_images else ("not an image", "MlpPolicy")
     raise UserError(

@@ -34,6 +34,14 @@ def test_only_whole_actions_are_discounted(choices, n_steps, steps, terminates, 
         assert discount == (0 if terminates and end == count else GAMMA ** len(paid))
 
 
+def test_a_bonus_on_an_early_choice_counts():
+    rollout = Rollout(1, 1, (1,), np.float32, 2, choices=2)
+    for reward in (0, 10):
+        rollout.add(0, 0, reward, False, None)
+    rollout.finish(lambda obs: obs, GAMMA, 0.5, 1, np.array([-1.0, 0.0]))
+    assert rollout.steps[:, Column.ADVANTAGE].tolist() == [9, 10]
+
+
 def test_each_choice_has_its_actions_return():
     rollout = Rollout(2, 2, (1,), np.float32, 2, choices=2)
     rollout.obs[:, 0] = [1, 0, 2, 0, 3, 0, 4, 0, 8, 0]  # the first environment's values; the second's are 0

@@ -109,7 +109,7 @@ class KnowledgeMaskCallback(BaseCallback):
         model: Any = self.model
         bonuses = np.array(
             [
-                shaping(*info["progress"], model.gamma, done and not info.get("TimeLimit.truncated"))
+                shaping(*info["potentials"], model.gamma, done and not info.get("TimeLimit.truncated"))
                 for info, done in zip(self.locals["infos"], self.locals["dones"], strict=True)
             ]
         )

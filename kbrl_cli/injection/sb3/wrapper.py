@@ -166,7 +166,7 @@ class KnowledgeOverride(gym.Wrapper, gym.utils.RecordConstructorArgs):
             self._warned = True
             logging.getLogger("kbrl").warning(_UNSEEN_OVERRIDE)
         if task.rules is not None and task.rules.has_progress:
-            info["progress"] = progress, task.progress
+            info["potentials"] = progress, task.progress
         self._steps += 1
         self.situation_after_step = self.situation
         return self._observation(), reward, terminated, truncated, task.info | info
