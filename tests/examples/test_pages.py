@@ -68,7 +68,7 @@ def words(text):
 
 
 def test_the_tutorial():
-    init, check, sweep, report, play = commands(TUTORIAL)
+    init, check, sweep, report, play, longer, explain, distill, again, second_report = commands(TUTORIAL)
     assert kbrl(*init[0]) == init[1]
     Path("car.bc").write_text(re.search(r"```prolog\n(.*?)```", TUTORIAL, re.DOTALL)[1])
     assert words(kbrl(*check[0])) == words(check[1])
@@ -78,7 +78,14 @@ def test_the_tutorial():
     assert Path("car/report.html").is_file()
     assert [line[0] for line in words(kbrl(*play[0]))] == [line[0] for line in words(play[1])]
     assert Path("car.gif").read_bytes().startswith(b"GIF")
-    assert re.search(r"line [56]: push.* if velocity", Path("car.csv").read_text())
+    assert re.search(r"line [67]: push.* if velocity", Path("car.csv").read_text())
+    kbrl(*longer[0], *SHORT)
+    assert kbrl(*explain[0]) == explain[1]
+    assert words(kbrl(*distill[0], "-n", "2000"))[:2] == words(distill[1])[:2]
+    assert Path("better.bc").read_text().endswith(Path("car.bc").read_text())
+    kbrl(*again[0], *SHORT, "--seeds", "0", "--jobs", "1")
+    printed = words(kbrl(*second_report[0]))
+    assert [line[:2] for line in printed[:4]] == [line[:2] for line in words(second_report[1])[:4]]
 
 
 @pytest.mark.parametrize(
@@ -175,6 +182,7 @@ def test_a_quick_command(arguments, trained):
     if arguments[0] == "report":
         shutil.copytree(trained, Path(arguments[1], "run"))
     short = {"eval": ["--episodes", "1"], "play": ["--max-episode-steps", "10"]}.get(arguments[0], [])
+    short += ["-n", "2000", "--max-episode-steps", "20"] * (arguments[0] == "distill")
     assert kbrl(*(word for word in arguments if word != "[FILE]"), *short)
 
 

@@ -1,6 +1,8 @@
 """Exported agents under onnxruntime, against `load_agent`."""
 
 import json
+import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -123,18 +125,13 @@ def test_a_joint_shield_is_asked_before_each_component(kbrl):
 
 def test_a_stored_run_is_deployed_with_its_shield_and_no_pytorch(kbrl):
     (run,) = HERE.parent.glob("runs/format1/runs/gridworld-ppo-*")
-    assert "load_rules(" in kbrl(f"export {run} --out grid.onnx").stdout
-    assert str(HERE.parents[1]).encode() not in Path("grid.onnx").read_bytes()
-    script = f"""
-import sys, gymnasium, onnxruntime, kbrl_cli
-env = gymnasium.make("kbrl_cli.envs.registry:kbrl/GridWorld-v0")
-rules = kbrl_cli.load_rules({str(run / "rules.bc")!r}, env)
-session = onnxruntime.InferenceSession("grid.onnx")
-obs, info = env.reset(seed=0)
-decision = rules.decide(obs, info)
-action, _ = session.run(None, {{"obs": [obs], "allowed": decision.masks[:1] > 0}})
-assert action[0] in decision.allowed and "torch" not in sys.modules
-"""
+    shutil.copytree(run, "RUN_FOLDER")
+    assert "load_rules(" in kbrl("export RUN_FOLDER").stdout
+    assert str(HERE.parents[1]).encode() not in Path("agent.onnx").read_bytes()
+    script = re.search(
+        r"```python\n(.*?)```", (HERE.parents[1] / "docs/exporting.md").read_text("utf-8"), re.DOTALL
+    )[1]
+    script += "import sys; assert allowed[0, action] and 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
