@@ -17,7 +17,7 @@ from kbrl_cli.injection.levels import WEAK
 from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.injection.task import Task
 
-# Logits times this give the greedy action all the probability, so a trial adds nothing to a policy gradient.
+# Logits times this give the greedy action all the probability.
 SHARPENING = 1e4
 
 

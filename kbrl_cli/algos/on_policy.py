@@ -1,5 +1,6 @@
 """The learners that update on fresh rollouts: A2C and PPO."""
 
+import math
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +15,7 @@ from stable_baselines3.common.on_policy_algorithm import OnPolicyAlgorithm
 from kbrl_cli.algos.acting import forward_of
 from kbrl_cli.algos.advised import Advised
 from kbrl_cli.algos.networks import ActorCritic
-from kbrl_cli.algos.optimiser import NO_LIMIT
+from kbrl_cli.algos.optimiser import NO_LIMIT, Moments
 from kbrl_cli.algos.rollout import Rollout
 from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.algos.updates.on_policy import Column, PolicyLoss
@@ -25,7 +26,7 @@ from kbrl_cli.injection.task import Task
 
 
 class ActorCriticLearner(Advised, OnPolicyAlgorithm):
-    STATE = (*Advised.STATE, "rollout", "_added")
+    STATE = (*Advised.STATE, "rollout", "_added", "_tried", "_rehearsed")
     on_policy = True
     clipped: ClassVar[bool]
     normalize_advantage: bool
@@ -43,13 +44,20 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         actor, critic = network.towers()
         self._setup_optimiser(network, actor, int(actions.n))
         self._added: np.ndarray | None = None
+        self._tried: np.ndarray | None = None
+        self._rehearsed: Moments | None = None
         self.scores = forward_of(network, actor, lambda obs: network(obs)[0])
         self.values = forward_of(network, critic, lambda obs: network(obs)[1])
 
     def _start_with(self, guide: Guide, tasks: Sequence[Task]) -> None:
         super()._start_with(guide, tasks)
-        # What the advice head added to the logits, on each step of the rollout.
-        self._added = np.zeros_like(self.rollout.masks[: self.rollout.size, 0]) if self.advice_head else None
+        self._rehearsed = Moments(self.optimiser) if guide.teach_weight(0) else None
+        self._added = self._tried = None
+        if (
+            self.advice_head
+        ):  # For each step, what the head added to the logits, and whether it was a trial's.
+            self._added = np.zeros_like(self.rollout.masks[: self.rollout.size, 0])
+            self._tried = np.zeros(self.rollout.size, bool)
 
     def _bind(self) -> None:
         guide, rollout = self.guide, self.rollout
@@ -71,7 +79,9 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
 
     def _prefer(self) -> None:
         rows = slice(len(self.rollout), len(self.rollout) + self.n_envs)
-        if self.advice_head and self._added is not None:
+        if self.advice_head and self._added is not None and self._tried is not None:
+            trials = self._trials()
+            self._tried[rows] = [index in trials for index in range(self.n_envs)]
             own, self._added[rows] = self._advised_scores(self.advice_head, self.rollout.obs[rows])
             logits = own + self._added[rows]
         else:
@@ -93,13 +103,15 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         if len(rollout) < rollout.size:
             return
         rollout.finish(self.values, self.gamma, self.gae_lambda, self._reward_factor(), self._bonuses())
-        teaching = self._set_teaching()
         self.optimiser.rates[Rate.ENTROPY], self.optimiser.rates[Rate.VALUE] = self.ent_coef, self.vf_coef
         self.optimiser.rates[Rate.MAX_GRAD_NORM] = self.max_grad_norm
         self._unfold()
-        self._update()
-        if teaching:
-            self._rehearse()
+        # Greedy trials say nothing of the policy that is trained, and would only mislead its critic.
+        rows = np.arange(rollout.size) if self._tried is None else np.flatnonzero(~self._tried)
+        if len(rows):
+            self._update(rows)
+        if self._rehearsed and self._set_teaching():
+            self._rehearse(self._rehearsed)
         self._fold()
         # After the update, which must see the very policy that acted.
         if self.input_range and not self.input_range.settled:
@@ -117,22 +129,24 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
             parts.append(self._shape_penalty() * (taken - advised.max(1)))
         return np.sum(parts, axis=0) if parts else None
 
-    def _rehearse(self) -> None:
-        """Teach the advice alone for a few more updates: a rollout gives too few to learn it quickly."""
+    def _rehearse(self, moments: Moments) -> None:
+        """Teach the advice alone. Its gradients dwarf a young policy's, which shared moments would stall."""
         optimiser, size, guide, step = self.optimiser, self.rollout.size, self.guide, self.num_timesteps
         rate = guide.settings.advice_rehearsals * guide.teach_weight(step) * guide.schedule.fade(step)
         optimiser.rates[Rate.REINFORCE] = 0.0
-        for _ in range(int(rate * size / self.n_choices)):
-            self.picks[:] = self.generator.integers(size, size=len(self.picks))
-            optimiser.step(self._learning_rate())
-        optimiser.rates[Rate.REINFORCE] = 1.0
+        with optimiser.using(moments):
+            for _ in range(math.ceil(rate * size / self.n_choices)):
+                self.picks[:] = self.generator.integers(size, size=len(self.picks))
+                optimiser.step(self._learning_rate())
+        optimiser.rates[Rate.REINFORCE], optimiser.rates[Rate.TEACH] = 1.0, 0.0
 
     @abstractmethod
-    def _update(self) -> None:
-        """Learn from the finished rollout."""
+    def _update(self, rows: np.ndarray) -> None:
+        """Learn from these rows of the finished rollout."""
 
     def _excluded_save_params(self) -> list[str]:
-        return [*super()._excluded_save_params(), "rollout", "picks", "values", "objective", "_added"]
+        ours = ["rollout", "picks", "values", "objective", "_added", "_tried", "_rehearsed"]
+        return [*super()._excluded_save_params(), *ours]
 
 
 class A2C(ActorCriticLearner, sb3.A2C):
@@ -140,8 +154,8 @@ class A2C(ActorCriticLearner, sb3.A2C):
 
     clipped = False
 
-    def _update(self) -> None:
-        self.picks[:] = np.arange(len(self.picks))
+    def _update(self, rows: np.ndarray) -> None:
+        self.picks[: len(rows)], self.picks[len(rows) :] = rows, -1
         self.optimiser.step(self._learning_rate())
 
     def _figures(self) -> dict[str, float]:
@@ -160,15 +174,15 @@ class PPO(ActorCriticLearner, sb3.PPO):
     clip_range: Any
     clip_range_vf: Any
 
-    def _update(self) -> None:
-        optimiser, picks, size = self.optimiser, self.picks, self.rollout.size
+    def _update(self, rows: np.ndarray) -> None:
+        optimiser, picks, size = self.optimiser, self.picks, len(rows)
         self._note_log_probabilities()
         remaining, learning_rate = self._progress_remaining(), self._learning_rate()
         optimiser.rates[Rate.CLIP] = self.clip_range(remaining)
         optimiser.rates[Rate.CLIP_VALUE] = self.clip_range_vf(remaining) if self.clip_range_vf else NO_LIMIT
         order = np.full(size + -size % len(picks), -1)
         for _ in range(self.n_epochs):
-            order[:size] = self.generator.permutation(size)
+            order[:size] = rows[self.generator.permutation(size)]
             for batch in order.reshape(-1, len(picks)):
                 picks[:] = batch
                 if self.target_kl is None:

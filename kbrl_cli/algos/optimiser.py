@@ -110,6 +110,33 @@ class Optimiser:
             part.copy_(old)
         return False
 
+    @contextmanager
+    def using(self, other: "Moments") -> Iterator[None]:
+        """Step with `other` in place of the usual moments. They are copied, since the update holds these."""
+        usual = Moments(self)
+        _copy_moments(self, other)
+        try:
+            yield
+        finally:
+            _copy_moments(other, self)
+            _copy_moments(self, usual)
+
     def statistics(self) -> dict[str, float]:
         """Those of the last update, under SB3's tags."""
         return dict(zip(self.objective.statistics, self.report.tolist(), strict=True))
+
+
+class Moments:
+    """A copy of an optimiser's moments, for a second loss on the same weights."""
+
+    STATE = ("first", "second", "steps")
+
+    def __init__(self, optimiser: Optimiser) -> None:
+        self.first, self.second = optimiser.first.clone(), optimiser.second.clone()
+        self.steps = optimiser.steps
+
+
+def _copy_moments(to: Optimiser | Moments, source: Optimiser | Moments) -> None:
+    to.first.copy_(source.first)
+    to.second.copy_(source.second)
+    to.steps = source.steps
