@@ -12,6 +12,7 @@ OBSERVATIONS = {
         c=spaces.Box(-9, 9, (2, 2), np.float64),
         note=spaces.Text(4),
     ),
+    "frames": lambda: spaces.Box(0, 255, (4, 36, 36), np.uint8),
     "image": lambda: spaces.Dict(
         image=spaces.Box(0, 255, (36, 38, 3), np.uint8), x=spaces.Box(-50, 50, (3,))
     ),

@@ -13,7 +13,7 @@ from kbrl_cli import load_rules, train
 from kbrl_cli.envs.imports import import_object
 from kbrl_cli.runs.readings import Reading
 from kbrl_cli.tools import check
-from kbrl_cli.tools.distill.conditions import Conditions, Predicate
+from kbrl_cli.tools.distill.conditions import CandidateConditions, Predicate
 
 HERE = Path(__file__).parent
 GUESS, DIALS = (f"{HERE}/small_tasks.py:{name}" for name in ("Guess", "Dials"))
@@ -176,7 +176,7 @@ def test_a_condition_means_in_the_file_what_it_meant_in_the_search(tmp_path):
     ]
     states = np.array([*columns, rng.normal(size=200) * 1e9], np.float32)
     readings = [Reading(f"obs[{at}]", "number", False) for at in range(5)]
-    conditions = Conditions(readings, states.astype(float), np.zeros(200, int))
+    conditions = CandidateConditions(readings, states.astype(float), np.zeros(200, int))
     chosen = [
         conditions.split(term, random.randrange(len(cuts)), random.random() < 0.5)
         for term, cuts in enumerate(conditions.cuts)

@@ -91,6 +91,7 @@ def test_the_shield_cannot_be_left_out_and_a_bad_state_gets_no_action(kbrl):
     ("sees", "does", "inputs"),
     [
         ("parts", "box", ["obs.a", "obs.b.0", "obs.b.1", "obs.c"]),
+        ("frames", "discrete", ["obs"]),
         ("image", "many", ["obs.image", "obs.x"]),
     ],
 )
@@ -104,8 +105,8 @@ def test_the_graph_takes_and_gives_the_environments_own_spaces(kbrl, sees, does,
             obs = obs[int(key) if key.isdigit() else key]
         return obs
 
-    (actions,) = session.run(None, {name: batch([part(obs, name) for obs in seen]) for name in inputs})
-    assert actions.tolist() == [agent.act(obs).tolist() for obs in seen]
+    (actions,) = session.run(["action"], {name: batch([part(obs, name) for obs in seen]) for name in inputs})
+    assert actions.tolist() == [np.asarray(agent.act(obs)).tolist() for obs in seen]
     assert len(np.unique(actions, axis=0)) > 1
 
 

@@ -54,7 +54,7 @@ class Predicate(NamedTuple):
         return _OPERATORS[self.operator](self.term.of(readings), self.constant)
 
 
-class Conditions:
+class CandidateConditions:
     """Terms over the readings that matter, each with the constants that cut it into bins.
 
     Sums of two readings follow INTERPRETER (Kohler et al. 2024), with factors for unlike units.

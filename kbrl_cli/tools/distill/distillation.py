@@ -21,7 +21,7 @@ from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.seeding import Stream
 from kbrl_cli.tools.check import EPISODES, check_rules
 from kbrl_cli.tools.distill.playing import Chains, Place, Rollouts, count_rules, exploring, following, without
-from kbrl_cli.tools.distill.search import Search
+from kbrl_cli.tools.distill.search import RuleSearch
 from kbrl_cli.tools.distill.writing import RuleWriter
 
 MOST_RULES, MOST_EXCEPTIONS = 30, 8
@@ -67,7 +67,7 @@ def distill_run(
         steps = steps or _budget(settings)
         assert player.scores is not None
         rollouts = Rollouts(task, player.scores, settings.final_max_steps, seed)
-        search = Search(rollouts, amend, steps, seed)
+        search = RuleSearch(rollouts, amend, steps, seed)
         components = len(search.outline.chains_of)
         chains = search.run(most or (MOST_EXCEPTIONS if amend else max(MOST_RULES, 6 * components)), on_size)
         chains, gains = search.with_gains(chains) if amend else (chains, {})

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 from sklearn.tree import DecisionTreeClassifier
 
-from kbrl_cli.tools.distill.conditions import BINS, MEMBER, Conditions, Predicate
+from kbrl_cli.tools.distill.conditions import BINS, MEMBER, CandidateConditions, Predicate
 
 MOST_CONDITIONS = 3
 _PROPOSALS, _TREE_STATES, _PASSES = 3, 1500, 2
@@ -42,7 +42,7 @@ class Problem(NamedTuple):
 
 class Fitter:
     def __init__(
-        self, conditions: Conditions, problem: Problem, price: float, rng: np.random.Generator
+        self, conditions: CandidateConditions, problem: Problem, price: float, rng: np.random.Generator
     ) -> None:
         """`price` is what a plain condition must save, as a share of the cost that is left."""
         self._conditions, self._problem, self._price, self._rng = conditions, problem, price, rng

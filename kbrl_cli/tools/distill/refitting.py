@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from kbrl_cli.tools.distill.conditions import Conditions
+from kbrl_cli.tools.distill.conditions import CandidateConditions
 from kbrl_cli.tools.distill.fitting import Chain, Fitter, Problem
 from kbrl_cli.tools.distill.outline import Outline
 from kbrl_cli.tools.distill.playing import Chains, Samples, count_rules
@@ -18,7 +18,7 @@ class Refit:
     """Rules alone draw from all that the chains advise, so a state costs the mean over those actions."""
 
     def __init__(
-        self, outline: Outline, conditions: Conditions, samples: Samples, rng: np.random.Generator
+        self, outline: Outline, conditions: CandidateConditions, samples: Samples, rng: np.random.Generator
     ) -> None:
         self._outline, self._conditions, self._rng = outline, conditions, rng
         self._price = PRICE_IN_AN_EXCEPTION if outline.amends else PRICE

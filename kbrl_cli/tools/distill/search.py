@@ -9,7 +9,7 @@ import numpy as np
 
 from kbrl_cli.runs.evaluation import episode_seeds
 from kbrl_cli.seeding import Stream
-from kbrl_cli.tools.distill.conditions import Conditions
+from kbrl_cli.tools.distill.conditions import CandidateConditions
 from kbrl_cli.tools.distill.outline import Outline
 from kbrl_cli.tools.distill.playing import (
     Chains,
@@ -38,7 +38,7 @@ HIGHER_PRICES = (
 )  # with which a chosen file is polished, to see if a plainer one does as well
 
 
-class Search:
+class RuleSearch:
     """All files play the same episodes as the network, so that their differences are paired."""
 
     def __init__(self, rollouts: Rollouts, amends: bool, steps: int, seed: int) -> None:
@@ -213,11 +213,11 @@ class Search:
         picked = [(Samples.joined(some), int(share * STATES)) for some, share in parts]
         return Samples.joined([each.rows(self._rng.permutation(len(each.costs))[:n]) for each, n in picked])
 
-    def _new_conditions(self) -> Conditions:
+    def _new_conditions(self) -> CandidateConditions:
         seen, self._undefined = Samples.joined(self._data), self._rollouts.undefined.copy()
         seen = seen.rows(self._rng.permutation(len(seen.costs))[: 2 * STATES])
         readings = np.where(self._rollouts.undefined, np.nan, seen.readings).T.copy()
-        return Conditions(self._rollouts.read.columns, readings, seen.costs.argmin(1))
+        return CandidateConditions(self._rollouts.read.columns, readings, seen.costs.argmin(1))
 
 
 def _sizes(size: int, most: int) -> Iterator[int]:

@@ -10,7 +10,7 @@ from kbrl_cli.knowledge.parsing.parser import parse
 from kbrl_cli.knowledge.parsing.source import make_source
 from kbrl_cli.knowledge.rules import Rules
 from kbrl_cli.runs.settings import Knowledge
-from kbrl_cli.tools.distill.conditions import Conditions, number_text
+from kbrl_cli.tools.distill.conditions import CandidateConditions, number_text
 from kbrl_cli.tools.distill.outline import Outline
 from kbrl_cli.tools.distill.playing import Chains, Place
 
@@ -20,7 +20,9 @@ _COMMENT_COLUMN = 72
 
 
 class RuleWriter:
-    def __init__(self, knowledge: Knowledge, rules: Rules, outline: Outline, conditions: Conditions) -> None:
+    def __init__(
+        self, knowledge: Knowledge, rules: Rules, outline: Outline, conditions: CandidateConditions
+    ) -> None:
         self._program, self._outline, self._conditions = rules.program, outline, conditions
         self._original = knowledge.rules_text or ""
         # The spans count in this text too, which still has the user's own punctuation.
