@@ -20,7 +20,7 @@ import numpy as np
 
 FACTOR = 5  # SAC is stopped once it has had this many times our time
 SAC_EVALUATES_EVERY = 1000
-SCALING_STEPS = 5000
+SCALING_STEPS = 2000
 
 
 class Orders(gym.Env):
