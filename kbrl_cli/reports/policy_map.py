@@ -67,7 +67,7 @@ def policy_png(policy: PolicyMap, title: str, beside: Iterable[PolicyMap] = ()) 
 
 def _cells(policy: PolicyMap) -> dict[GridCell, np.ndarray]:
     """The states in each cell that has any."""
-    column, row = (np.searchsorted(_edges(values)[1:-1], values, "right") for values in policy.points)
+    column, row = np.array([np.searchsorted(_edges(each)[1:-1], each, "right") for each in policy.points])
     return {
         at: np.flatnonzero((row == at[0]) & (column == at[1])) for at in set(zip(row, column, strict=True))
     }

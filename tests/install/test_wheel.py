@@ -12,7 +12,9 @@ import pytest
 from hatchling.builders.wheel import WheelBuilder
 
 ROOT = Path(__file__).parents[2]
-PLACES = {"kbrl_cli": "kbrl_cli"} | {name: f"kbrl_cli/data/{name}" for name in ("rules", "experiments", "examples")}
+PLACES = {"kbrl_cli": "kbrl_cli"} | {
+    name: f"kbrl_cli/data/{name}" for name in ("rules", "experiments", "examples")
+}
 
 
 @pytest.fixture(scope="module")

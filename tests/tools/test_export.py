@@ -99,6 +99,8 @@ def test_the_graph_takes_and_gives_the_environments_own_spaces(kbrl, sees, does,
     session, said, env = exported(kbrl, sees=sees, does=does)
     assert (list(said["inputs"]), said["shield"]) == (inputs, [])
     agent, seen = load_agent("run"), states(env, 100)
+    if sees == "frames":  # to a convolution all noise looks alike, so frames are blacked out at random
+        seen = [obs * (obs[:, :1, :1] > 160) for obs in seen]
 
     def part(obs, name):
         for key in name.split(".")[1:]:
