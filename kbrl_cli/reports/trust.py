@@ -26,7 +26,7 @@ def doubted(rules: Sequence[RuleHistory], run: int) -> list[RuleHistory]:
 
 
 @dataclass(frozen=True)
-class RuleTrust:
+class TrustSummary:
     """`doubts` is the number of the arm's runs that doubted the rule."""
 
     arm: ArmResults
@@ -46,14 +46,14 @@ class RuleTrust:
         return f"{self.doubts} of {len(self.rule.trust)}"
 
 
-def rule_trusts(arms: Iterable[ArmResults]) -> list[RuleTrust]:
+def rule_trusts(arms: Iterable[ArmResults]) -> list[TrustSummary]:
     """Arm by arm, the least trusted first. Ablated arms are left out."""
     found = []
     for arm in arms:
         rules = [rule for rule in arm.history.rules if rule.trust and not arm.whole]
         runs = {run for rule in rules for run in rule.trust}
         doubts = Counter(rule for run in runs for rule in doubted(rules, run))
-        found += sorted((RuleTrust(arm, rule, doubts[rule]) for rule in rules), key=lambda each: each.last)
+        found += sorted((TrustSummary(arm, rule, doubts[rule]) for rule in rules), key=lambda each: each.last)
     return found
 
 

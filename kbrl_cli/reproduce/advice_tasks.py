@@ -23,7 +23,7 @@ MAIN_LEARNERS, GRADES_OF_OTHERS = ("dqn", "ppo"), ("good", "flawed")
 TEACH, CLONE = "teach", "clone"
 
 
-class Task(BaseModel):
+class AdviceTask(BaseModel):
     """docs/advice-benchmark.md describes the keys."""
 
     model_config = ConfigDict(extra="forbid", frozen=True)
@@ -93,7 +93,7 @@ class Selection:
 
 
 def selected_arms(
-    tasks: Mapping[str, Task], ablations: Mapping[str, Ablation], rival_seeds: str, selection: Selection
+    tasks: Mapping[str, AdviceTask], ablations: Mapping[str, Ablation], rival_seeds: str, selection: Selection
 ) -> Iterator[dict[str, Any]]:
     """The `arms` of an ordinary experiment. Each task and learner has one baseline, which comes first."""
     _known("part", selection.parts, PARTS)

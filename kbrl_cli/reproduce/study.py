@@ -11,7 +11,7 @@ from kbrl_cli import bundled
 from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.reading import reading
 from kbrl_cli.reports.statistics import Limits
-from kbrl_cli.reproduce.advice_tasks import Ablation, Selection, Task, selected_arms, variant
+from kbrl_cli.reproduce.advice_tasks import Ablation, AdviceTask, Selection, selected_arms, variant
 from kbrl_cli.reproduce.claims import Claim
 from kbrl_cli.reproduce.limits import limits
 from kbrl_cli.runs.settings import RunSettings
@@ -38,7 +38,7 @@ class Spec(BaseModel):
     claims: list[Claim] = []
     quick: dict[str, Any]
     paper_scale: dict[str, Any] = {}
-    tasks: dict[str, Task] = {}
+    tasks: dict[str, AdviceTask] = {}
     ablations: dict[str, Ablation] = {}
     rival_seeds: str = "0"
 

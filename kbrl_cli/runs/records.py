@@ -38,7 +38,7 @@ class Records:
         self.firings: list[list[Any]] = []
         self.intervals: list[list[Any]] = []
         # The violations, dead ends and counts of episodes that could not be taken up again.
-        self.abandoned: list[list[int]] = []
+        self.abandoned: list[list[float]] = []
         self.started_at = time.time()
 
     def add_episode(self, episode: EpisodeResult, step: int, seconds: float) -> None:
@@ -59,10 +59,10 @@ class Records:
         """The step and the mean return of each point of the learning curve."""
         return [(row[0], row[4]) for row in self.evaluations if row[2] == "agent"]
 
-    def totals_of(self, episode: EpisodeResult) -> list[int]:
+    def totals_of(self, episode: EpisodeResult) -> list[float]:
         return [episode.violations, episode.dead_ends, *(episode.counts[name] for name in self.count_names)]
 
-    def totals(self, unfinished: Iterable[EpisodeResult] = ()) -> list[int]:
+    def totals(self, unfinished: Iterable[EpisodeResult] = ()) -> list[float]:
         """The violations, the dead ends and each count in all of training. Only for a run with rules."""
         rows = [*(row[4:] for row in self.episodes), *self.abandoned, *map(self.totals_of, unfinished)]
         return [sum(row[column] for row in rows) for column in range(2 + len(self.count_names))]

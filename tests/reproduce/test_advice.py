@@ -12,7 +12,7 @@ from kbrl_cli.envs.make import make_env
 from kbrl_cli.injection.methods import METHODS
 from kbrl_cli.reports.tables import one_line
 from kbrl_cli.reproduce.advice.tables import Tables
-from kbrl_cli.reproduce.advice_tasks import GRADES, Selection, Task
+from kbrl_cli.reproduce.advice_tasks import GRADES, AdviceTask, Selection
 from kbrl_cli.reproduce.study import studies
 from kbrl_cli.reproduce.summary import read_summary, summarise
 from kbrl_cli.sweeps.manifest import with_stored_arms, write_manifest
@@ -189,7 +189,7 @@ def test_a_partial_folder_is_summarised_and_its_tables_follow_from_its_saved_run
 def test_selections_share_a_folder_and_its_baselines(kbrl, monkeypatch):
     own = Path("own.bc").resolve()
     own.write_text("move(left) if cart_position > 0.")
-    monkeypatch.setattr(Task, "rule_files", lambda task, name: {"good": own})
+    monkeypatch.setattr(AdviceTask, "rule_files", lambda task, name: {"good": own})
 
     def runs(options):
         found = json.loads(kbrl(f"reproduce advice --quick --out o --json {options}").stdout)

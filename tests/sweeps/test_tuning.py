@@ -17,7 +17,7 @@ from kbrl_cli.sweeps.tuning import tuner
 from kbrl_cli.sweeps.tuning.objective import score
 from kbrl_cli.sweeps.tuning.plan import plan_searches
 from kbrl_cli.sweeps.tuning.preset_file import preset_text
-from kbrl_cli.sweeps.tuning.ranges import Choices, Interval, parse_range
+from kbrl_cli.sweeps.tuning.ranges import Interval, Listed, parse_range
 from kbrl_cli.sweeps.tuning.record import Budget
 from kbrl_cli.sweeps.tuning.runner import Runner
 from kbrl_cli.sweeps.tuning.scale import Scale
@@ -59,7 +59,7 @@ def test_a_range_infers_its_type_and_scale(name, text, current, expected, log):
 
 
 def test_choices_may_be_lists():
-    assert parse_range("net_arch", "[64],[64,64]", [8]) == Choices([[64], [64, 64]])
+    assert parse_range("net_arch", "[64],[64,64]", [8]) == Listed([[64], [64, 64]])
 
 
 def test_rounding_keeps_a_draw_in_its_range_and_near_its_place():

@@ -3,7 +3,7 @@
 from kbrl_cli.knowledge.checking.expressions import Expressions
 from kbrl_cli.knowledge.checking.names import BUILTINS, Bindings
 from kbrl_cli.knowledge.checking.state_parts import StatePart
-from kbrl_cli.knowledge.checking.tables import Table
+from kbrl_cli.knowledge.checking.tables import ConstantTable
 from kbrl_cli.knowledge.checking.values import Value, described, joined, untyped
 from kbrl_cli.knowledge.diagnostics import Span, did_you_mean, mistake
 from kbrl_cli.knowledge.parsing import syntax
@@ -42,7 +42,7 @@ def membership(expressions: Expressions, node: syntax.Membership, bindings: Bind
         items = [(expressions.argument(each, bindings), each) for each in among.items]
         return _one_of(expressions, (item, node.item), items, span)
     held = expressions.lower(among, bindings)
-    if isinstance(held, Table):
+    if isinstance(held, ConstantTable):
         values = [each for each in held.contents if isinstance(each, Value)]
         if not values:
             raise mistake("`in` cannot look through a table of tables", among.span, help="index it first")

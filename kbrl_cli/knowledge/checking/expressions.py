@@ -9,7 +9,7 @@ from kbrl_cli.knowledge.checking.codegen import Code, tuple_of
 from kbrl_cli.knowledge.checking.memory import CircleError, Memory
 from kbrl_cli.knowledge.checking.names import BUILTINS, Bindings, Family, Member, Names, article
 from kbrl_cli.knowledge.checking.state_parts import StatePart
-from kbrl_cli.knowledge.checking.tables import Table
+from kbrl_cli.knowledge.checking.tables import ConstantTable
 from kbrl_cli.knowledge.checking.terms import ANYTHING, Ground, Pattern
 from kbrl_cli.knowledge.checking.values import AS_NUMBER, Kind, Value, Values, described, joined, untyped
 from kbrl_cli.knowledge.diagnostics import Diagnostic, LimitError, RuleError, Span, did_you_mean, mistake
@@ -18,7 +18,7 @@ from kbrl_cli.knowledge.parsing.parser import nested_too_deeply
 from kbrl_cli.knowledge.parsing.syntax import Atom, Node
 from kbrl_cli.knowledge.world import World
 
-Lowered = Value | StatePart | Table
+Lowered = Value | StatePart | ConstantTable
 
 
 class Expressions(Values, ABC):
@@ -73,7 +73,7 @@ class Expressions(Values, ABC):
         return self._single(self.lower(node, bindings, wanted), node.span)
 
     def _single(self, value: Lowered, span: Span) -> Value:
-        if isinstance(value, Table):
+        if isinstance(value, ConstantTable):
             remedy = f"write `x in {span.text}`" if value.is_set else f"index it, as in `{span.text}[0]`"
             label = "this is a set" if value.is_set else "this is a table"
             raise mistake("a single value is needed here", span, label, remedy if len(span.text) < 40 else "")
@@ -129,22 +129,22 @@ class Expressions(Values, ABC):
                 if key is not node.keys[0] or isinstance(node.base, syntax.Index):
                     raise mistake("one index too many", key.span, help="leave the index out")
                 raise mistake(f"`{node.base.span.text}` cannot be indexed", node.base.span, help=remedy)
-            is_word = isinstance(view, Table) and view.keys and isinstance(key, Atom)
+            is_word = isinstance(view, ConstantTable) and view.keys and isinstance(key, Atom)
             value = (self.argument if is_word else self.scalar)(key, bindings)
             negative = isinstance(key, syntax.Unary) or (value.known is not None and not bindings)
             from_end = negative and value.kind == "number" and (value.known is None or value.known < 0)
-            if isinstance(view, Table):
+            if isinstance(view, ConstantTable):
                 view = view.at(self, value, key.span, from_end)
             else:
                 view = view.at(value, key.span, from_end)
         return view
 
-    def _table(self, node: syntax.Collection, bindings: Bindings) -> Table:
-        items: list[Value | Table] = []
+    def _table(self, node: syntax.Collection, bindings: Bindings) -> ConstantTable:
+        items: list[Value | ConstantTable] = []
         for item in node.items:
             value = self.argument(item, bindings) if self._is_constant(item) else self.lower(item, bindings)
             items.append(value.read(self.code, item.span) if isinstance(value, StatePart) else value)
-        return Table.of(node, items, [self.argument(key, bindings) for key in node.keys])
+        return ConstantTable.of(node, items, [self.argument(key, bindings) for key in node.keys])
 
     def _unary(self, node: syntax.Unary, bindings: Bindings, wanted: str) -> Value:
         if node.operator == "not":
@@ -325,7 +325,7 @@ class Expressions(Values, ABC):
             self.spend(len(node.items), node.span)
             return [self.ground(item, bindings) for item in node.items]
         table = self.lower(node, bindings)
-        items = table.contents if isinstance(table, Table) and table.picked is None else ()
+        items = table.contents if isinstance(table, ConstantTable) and table.picked is None else ()
         values = [item.known if isinstance(item, Value) else None for item in items]
         if not values or not all(map(_is_ground, values)):
             remedy = "write a range, `0..9`, or integers or constants in a set, `{left, right}`"

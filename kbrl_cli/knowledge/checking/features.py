@@ -26,7 +26,7 @@ def check_quantities(
         with mistakes.collect():
             if isinstance(node, syntax.Feature):
                 found.append(Quantity("feature", node, _feature(expressions, node, found)))
-            elif isinstance(node, syntax.Progress):
+            elif isinstance(node, syntax.Potential):
                 if first := next((each for each in found if each.kind == "progress"), None):
                     label = f"first given on line {first.node.span.line}"
                     raise mistake("`progress` is given twice", node.span, label, "write `progress := a + b.`")

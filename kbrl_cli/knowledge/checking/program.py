@@ -246,7 +246,7 @@ def load_program(name: str, text: str | None, world: World, overrides: Overrides
     mistakes = Mistakes()
     expressions = builtins.ExpressionsWithBuiltins(Names(world.name), world, dict(overrides))
     expressions.counting = {
-        part for node in nodes if isinstance(node, syntax.Feature | syntax.Progress) for part in node.walk()
+        part for node in nodes if isinstance(node, syntax.Feature | syntax.Potential) for part in node.walk()
     }
     defining = [node for node in nodes if not isinstance(node, syntax.Feature) or node.defines]
     expressions.names.release_constants(nodes)

@@ -10,19 +10,21 @@ from kbrl_cli.knowledge.parsing import syntax
 
 
 @dataclass(frozen=True)
-class Table:
+class ConstantTable:
     """`[a, b]`, `{a, b}` or `{key: a, other: b}`, whose items are all values or all tables of one depth."""
 
-    items: tuple["Value | Table", ...]
+    items: tuple["Value | ConstantTable", ...]
     keys: tuple[Value, ...]
     is_set: bool
     picked: str | None = None
     """If the state picks it from a larger table: its code. `items` are then those of all the candidates."""
 
     @staticmethod
-    def of(node: syntax.Collection, items: list["Value | Table"], keys: list[Value]) -> "Table":
+    def of(
+        node: syntax.Collection, items: list["Value | ConstantTable"], keys: list[Value]
+    ) -> "ConstantTable":
         for part, value in zip((*node.items, *node.keys), (*items, *keys), strict=True):
-            if value.picked if isinstance(value, Table) else value.known is None:
+            if value.picked if isinstance(value, ConstantTable) else value.known is None:
                 remedy = "for values that change, write a family: `let name(I) := ... for I in 0..9`"
                 raise mistake("a table holds constants", part.span, "this depends on the state", remedy)
         for part, item in zip(node.items, items, strict=True):
@@ -34,12 +36,12 @@ class Table:
             if key.known in seen:
                 raise mistake(f"the key `{part.span.text}` is given twice", part.span)
             seen.add(key.known)
-        return Table(tuple(items), tuple(keys), node.is_set)
+        return ConstantTable(tuple(items), tuple(keys), node.is_set)
 
     @cached_property
     def data(self) -> Any:
         """What generated code indexes."""
-        items = [item.data if isinstance(item, Table) else item.known for item in self.items]
+        items = [item.data if isinstance(item, ConstantTable) else item.known for item in self.items]
         return (
             {(key.known,): item for key, item in zip(self.keys, items, strict=True)}
             if self.keys
@@ -47,14 +49,14 @@ class Table:
         )
 
     @property
-    def contents(self) -> tuple["Value | Table", ...]:
+    def contents(self) -> tuple["Value | ConstantTable", ...]:
         """What `in` and `for` go through: as in Python, the keys if it has any."""
         return self.keys or self.items
 
     def code(self, values: Values) -> str:
         return self.picked or values.code.constant(self.data)
 
-    def at(self, values: Values, key: Value, span: Span, from_end: bool) -> "Value | Table":
+    def at(self, values: Values, key: Value, span: Span, from_end: bool) -> "Value | ConstantTable":
         if self.is_set:
             raise mistake("a set cannot be indexed", span, help="write a table `[a, b]`, or use `in`")
         if key.kind == "condition" and not self.keys:
@@ -78,10 +80,10 @@ class Table:
             values.code.slot(f"{table}[position({key.code}, len({table}), {from_end})]", span)
         )
 
-    def _any_item(self, code: str) -> "Value | Table":
+    def _any_item(self, code: str) -> "Value | ConstantTable":
         first = self.items[0]
-        if isinstance(first, Table):
-            rows = [row for row in self.items if isinstance(row, Table)]
+        if isinstance(first, ConstantTable):
+            rows = [row for row in self.items if isinstance(row, ConstantTable)]
             items = tuple(dict.fromkeys(item for row in rows for item in row.items))
             keys = tuple(dict.fromkeys(key for row in rows for key in row.keys))
             return replace(first, items=items, keys=keys, picked=code)
@@ -93,7 +95,7 @@ class Table:
         return f"choose from {listing(each.known for each in self.keys)}"
 
 
-def _form(item: Value | Table) -> str:
+def _form(item: Value | ConstantTable) -> str:
     if isinstance(item, Value):
         return described(item)
     whole = "a set" if item.is_set else "a table with keys" if item.keys else "a table"

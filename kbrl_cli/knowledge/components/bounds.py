@@ -35,7 +35,7 @@ _RISING = {"sqrt", "exp", "floor", "round", "sign", "clip", "ceil", "log", "divi
 _KEEP_INTEGERS = {"neg", "abs", "*", "if", "pick"}
 
 
-class Grid(NamedTuple):
+class LevelGrid(NamedTuple):
     """The actions to choose among, and the state."""
 
     values: Sequence[Sequence[Number]]
@@ -54,7 +54,7 @@ class Bounds(Protocol):
         """After choosing `index` for the component `at`, which the formula reads."""
 
 
-def bounds_of(formula: Formula, grid: Grid, is_condition: bool = True) -> Bounds:
+def bounds_of(formula: Formula, grid: LevelGrid, is_condition: bool = True) -> Bounds:
     if formula.reads or len(formula.scope) <= 1:
         return _build(formula, grid, is_condition)
     return _stateless(formula, is_condition, *[(grid.values[at], grid.domains[at]) for at in formula.scope])
@@ -64,13 +64,13 @@ def bounds_of(formula: Formula, grid: Grid, is_condition: bool = True) -> Bounds
 def _stateless(formula: Formula, is_condition: bool, *choices: tuple[Sequence[Number], Domain]) -> Bounds:
     """For a formula that is the same in every state, as the sum of the components is."""
     values, domains = (dict(zip(formula.scope, each, strict=True)) for each in zip(*choices, strict=True))
-    bounds = _build(formula, Grid(values, domains, ()), is_condition)  # type: ignore[arg-type]
+    bounds = _build(formula, LevelGrid(values, domains, ()), is_condition)  # type: ignore[arg-type]
     if not bounds.rounding:
         bounds.step = lru_cache(_STEPS_KEPT)(bounds.step)  # type: ignore[method-assign]
     return bounds
 
 
-def _build(formula: Formula, grid: Grid, is_condition: bool) -> Bounds:
+def _build(formula: Formula, grid: LevelGrid, is_condition: bool) -> Bounds:
     unknown = (False, True, ()) if is_condition else (-inf, inf, ())
     if len(formula.scope) <= 1:
         return _Table(formula, grid, unknown)
@@ -106,7 +106,7 @@ def _known(formula: Formula, act: Any, parameters: Parameters, unknown: Partial,
 class _Table:
     """A formula that reads at most one component."""
 
-    def __init__(self, formula: Formula, grid: Grid, unknown: Partial) -> None:
+    def __init__(self, formula: Formula, grid: LevelGrid, unknown: Partial) -> None:
         if formula.scope:
             (at,) = formula.scope
             values = grid.values[at]
@@ -136,7 +136,7 @@ class _Table:
 class _Opaque:
     rounding, is_tight = _ROUNDING, False
 
-    def __init__(self, formula: Formula, grid: Grid, unknown: Partial) -> None:
+    def __init__(self, formula: Formula, grid: LevelGrid, unknown: Partial) -> None:
         self._formula, self._grid, self.start = formula, grid, unknown
 
     def step(self, partial: Partial, at: int, index: int) -> Partial:

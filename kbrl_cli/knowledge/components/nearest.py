@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from kbrl_cli.knowledge.components.bounds import Grid
+from kbrl_cli.knowledge.components.bounds import LevelGrid
 from kbrl_cli.knowledge.components.formulas import COMPARISONS, Formula, Parameters, clusters, compound
 from kbrl_cli.knowledge.components.region import Region
 from kbrl_cli.knowledge.components.space import ActionSpace, Component, Number
@@ -32,7 +32,7 @@ _Side = tuple[Formula, str]
 def nearest(
     space: ActionSpace,
     forbidden: Sequence[Formula],
-    grid: Grid,
+    grid: LevelGrid,
     target: Sequence[Number],
     otherwise: Sequence[Number] = (),
 ) -> list[Number] | None:
@@ -107,7 +107,7 @@ class _Mover:
         space: ActionSpace,
         scope: tuple[int, ...],
         parts: list[Formula],
-        grid: Grid,
+        grid: LevelGrid,
         target: list[Number],
     ) -> None:
         self._components, self._scope, self._parts = space.components, scope, parts
@@ -174,7 +174,7 @@ class _Mover:
         """The nearest open action of these values; unless `exhaustive`, nearest in each in turn."""
         values = [tuple(sorted(options.get(at, [value]))) for at, value in enumerate(self._target)]
         region = Region(
-            self._parts, Grid(values, [tuple(range(len(v))) for v in values], self._grid.parameters)
+            self._parts, LevelGrid(values, [tuple(range(len(v))) for v in values], self._grid.parameters)
         )
         if region.is_empty:
             return None

@@ -5,7 +5,7 @@ from functools import cached_property
 from heapq import heappop, heappush
 from operator import getitem
 
-from kbrl_cli.knowledge.components.bounds import Bounds, Domain, Grid, Partial, bounds_of
+from kbrl_cli.knowledge.components.bounds import Bounds, Domain, LevelGrid, Partial, bounds_of
 from kbrl_cli.knowledge.components.formulas import Formula, clusters, compound
 from kbrl_cli.knowledge.components.space import Number
 from kbrl_cli.knowledge.diagnostics import Diagnostic, StateError
@@ -22,7 +22,7 @@ Chosen = tuple[int, ...]
 class Region:
     """The actions of `grid` for which none of `forbidden` is true."""
 
-    def __init__(self, forbidden: Iterable[Formula], grid: Grid) -> None:
+    def __init__(self, forbidden: Iterable[Formula], grid: LevelGrid) -> None:
         values, domains, parameters = grid.values, list(grid.domains), grid.parameters
         self.joint: list[Formula] = []
         """The conditions over several components."""
@@ -37,8 +37,8 @@ class Region:
                 elif part.evaluate((), parameters):
                     self.forbids_all = True
                     break
-        self.grid = Grid(values, domains, parameters)
-        self.searches = [Search(scope, parts, self.grid) for scope, parts in clusters(self.joint)]
+        self.grid = LevelGrid(values, domains, parameters)
+        self.searches = [ClusterSearch(scope, parts, self.grid) for scope, parts in clusters(self.joint)]
         self._search_of = {at: search for search in self.searches for at in search.scope}
 
     @cached_property
@@ -57,13 +57,13 @@ class Region:
         return self.grid.domains[len(chosen)] if search is None else search.options(chosen)
 
 
-class Search:
+class ClusterSearch:
     """Depth first over components that conditions tie together, with bounds to prune it.
 
     Choices that leave equal partial values, such as equal running sums, are searched once.
     """
 
-    def __init__(self, scope: tuple[int, ...], forbidden: list[Formula], grid: Grid) -> None:
+    def __init__(self, scope: tuple[int, ...], forbidden: list[Formula], grid: LevelGrid) -> None:
         self.scope, self.formula, self._grid = scope, compound("or", *forbidden), grid
         self._depth = {at: depth for depth, at in enumerate(scope)}
         self._last_choice = max((at for at in scope if len(grid.domains[at]) > 1), default=-1)
@@ -114,7 +114,7 @@ class Search:
             if not all(self.formula.evaluate(act, grid.parameters) for act in acts):
                 return True
             domains = [*grid.domains[:at], (index,), *grid.domains[at + 1 :]]
-            return not Search(self.scope, [self.formula], grid._replace(domains=domains)).is_empty
+            return not ClusterSearch(self.scope, [self.formula], grid._replace(domains=domains)).is_empty
 
         return tuple(filter(is_possible, grid.domains[at]))
 

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 
-from kbrl_cli.knowledge.components.bounds import Grid
+from kbrl_cli.knowledge.components.bounds import LevelGrid
 from kbrl_cli.knowledge.components.formulas import Formula, Parameters, among, clusters, compound
 from kbrl_cli.knowledge.components.nearest import nearest
 from kbrl_cli.knowledge.components.region import Region
@@ -24,7 +24,7 @@ class Shield:
         legal: Legal = None,
         fallback: Sequence[Formula] | None = None,
     ) -> None:
-        self._space, self._levels = space, Grid(space.levels, space.domains, parameters)
+        self._space, self._levels = space, LevelGrid(space.levels, space.domains, parameters)
         self.illegal = [
             among(at, frozenset(values[i] for i in indices)).negation
             for at, (values, indices) in enumerate(zip(space.levels, legal or (), strict=False))

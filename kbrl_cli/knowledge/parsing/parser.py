@@ -217,7 +217,7 @@ class _Builder:
         return syntax.Feature(self.span(*parts), "feature", parts[1], values, ranges)
 
     def progress(self, keyword: Token, _define: Token, values: tuple) -> Node:
-        return syntax.Progress(self.span(keyword, values), syntax.conjunction(values))
+        return syntax.Potential(self.span(keyword, values), syntax.conjunction(values))
 
     def cloud(self, *parts: Any) -> Node:
         side = self.name(parts[-1]) if parts[-1].type == "NAME" else None

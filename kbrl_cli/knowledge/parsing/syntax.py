@@ -146,7 +146,7 @@ class Feature(Declaration):
 
 
 @dataclass(frozen=True, eq=False)
-class Progress(Node):
+class Potential(Node):
     value: Node
 
 

@@ -10,7 +10,7 @@ from kbrl_cli.reports.history import Curve, read_history
 from kbrl_cli.reports.results import Result
 from kbrl_cli.reports.tables import one_line
 from kbrl_cli.reports.trust import doubted
-from kbrl_cli.reproduce.advice_tasks import GRADES, PARTS, TEACH, Task
+from kbrl_cli.reproduce.advice_tasks import GRADES, PARTS, TEACH, AdviceTask
 from kbrl_cli.reproduce.findings import TITLES
 from kbrl_cli.reproduce.panels import Panel, draw_panels
 
@@ -19,7 +19,7 @@ _FIGURES = {"seed", "steps", "steps_to_goal", "stopped_at_goal", "final_return",
 
 
 def read_runs(
-    tasks: Mapping[str, Task], folder: Path, results: Sequence[Result]
+    tasks: Mapping[str, AdviceTask], folder: Path, results: Sequence[Result]
 ) -> tuple[pd.DataFrame, bytes]:
     """The rows of runs.csv, and a plot of `teach` against no rules.
 

@@ -13,7 +13,7 @@ from kbrl_cli.reports import statistics
 from kbrl_cli.reports.statistics import Estimate
 from kbrl_cli.reports.tables import MISSING
 from kbrl_cli.reproduce.advice import figures
-from kbrl_cli.reproduce.advice_tasks import CLONE, GRADES, MAIN_LEARNERS, ONE_WRONG, PARTS, TEACH, Task
+from kbrl_cli.reproduce.advice_tasks import CLONE, GRADES, MAIN_LEARNERS, ONE_WRONG, PARTS, TEACH, AdviceTask
 from kbrl_cli.reproduce.findings import TITLES, estimate_text, number
 
 SPEEDUPS, MOST_COST, LEAST_NAMED = {"good": 10, "partial": 4, "flawed": 3}, 1.25, 0.8
@@ -29,7 +29,7 @@ class Tables:
     """`least` is the steps that an untrained network at the goal counts as."""
 
     runs: pd.DataFrame
-    tasks: Mapping[str, Task]
+    tasks: Mapping[str, AdviceTask]
     least: float
 
     def targets(self, verdicts: bool) -> list[Row]:

@@ -18,7 +18,7 @@ _DIGITS = 3
 
 
 @dataclass(frozen=True)
-class Choices:
+class Listed:
     """Optuna draws their positions, since it takes no lists as values."""
 
     values: list[Any]
@@ -79,7 +79,7 @@ class Interval:
         return f"{FALLING}{number}" if self.falling else number
 
 
-Range = Choices | Interval
+Range = Listed | Interval
 
 
 def parse_range(name: str, text: str, current: Any) -> Range:
@@ -87,7 +87,7 @@ def parse_range(name: str, text: str, current: Any) -> Range:
     if ".." not in text:
         if not (values := literals.alternatives(text)):
             raise UserError(f"--tune {name}:{text} lists no value")
-        return Choices(values)
+        return Listed(values)
 
     first, _, last = text.partition("..")
     ends = [end.removeprefix(FALLING) for end in (first, last)]
