@@ -51,8 +51,8 @@ class Algorithm(Learner):
         own_extractor = "features_extractor_class" in (kwargs.get("policy_kwargs") or {})
         self.flat_images = not ("Cnn" in str(policy) or own_extractor)
         if policy == "MlpPolicy" and self.flat_images:
-            for each in env.envs if type(env) is DummyVecEnv else [env] * isinstance(env, gym.Env):
-                if not (isinstance(each, KnowledgeOverride) and each.encodes):
+            for each in env.envs if type(env) is DummyVecEnv else [env]:
+                if isinstance(each, gym.Env) and not (isinstance(each, KnowledgeOverride) and each.encodes):
                     set_conversion(each, conversion_of(each)._replace(flat_images=True))
         super().__init__(policy, env, *args, **kwargs)
 
@@ -136,7 +136,7 @@ class Algorithm(Learner):
         """The choices of an action with components, for one encoded observation and within `joint`."""
         choices, inputs = self.choices, np.asarray(inputs, self._encoder.space.dtype)
         assert choices is not None
-        joint, chosen = joint or JointDecision.silent(choices.space), ()
+        joint, chosen = joint or JointDecision.silent(choices.space), tuple[int, ...]()
         while len(chosen) < choices.count:
             if chosen:
                 inputs = self._encoder.with_choices(inputs, choices.inputs(chosen))

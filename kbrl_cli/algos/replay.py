@@ -19,7 +19,7 @@ class Replay:
     """
 
     choices = 1  # for those that were pickled without it
-    STATE = ("filled", "written", "oldest", "added", "_current", "_pending")
+    STATE: tuple[str, ...] = ("filled", "written", "oldest", "added", "_current", "_pending")
 
     def __init__(
         self,

@@ -41,7 +41,7 @@ class ImageReader:
             return
         low, high = float(source.low.min()), float(source.high.max())
         bounded = 0 < high - low < 1e30
-        self.space = spaces.Box(*((0, 1) if bounded else (-np.inf, np.inf)), shape)
+        self.space = spaces.Box(0, 1, shape) if bounded else spaces.Box(-np.inf, np.inf, shape)
         if bounded and (low, high) != (0, 1):
             self._scale = low, high - low
 
@@ -63,7 +63,8 @@ class ImageWithNumbers(spaces.Box):
         in_bytes = image.dtype == np.uint8
         self.cells = numbers.shape[0] * (4 if in_bytes else 1)
         shape = channels, self.height + ceil(self.cells / width), width
-        super().__init__(*((0, 255) if in_bytes else (-np.inf, np.inf)), shape, image.low.dtype.type)
+        low, high = (0.0, 255.0) if in_bytes else (-np.inf, np.inf)
+        super().__init__(low, high, shape, image.low.dtype.type)
 
     @property
     def parts(self) -> spaces.Dict:

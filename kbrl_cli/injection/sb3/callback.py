@@ -107,12 +107,10 @@ class KnowledgeMaskCallback(BaseCallback):
     def _shape_rewards(self) -> None:
         """Change the rewards that the learner is about to store. Monitors have seen them already."""
         model: Any = self.model
-        bonuses = np.array(
-            [
-                shaping(*info["potentials"], model.gamma, done and not info.get("TimeLimit.truncated"))
-                for info, done in zip(self.locals["infos"], self.locals["dones"], strict=True)
-            ]
-        )
+        bonuses = np.zeros(model.n_envs)
+        for at, (info, done) in enumerate(zip(self.locals["infos"], self.locals["dones"], strict=True)):
+            before, after = info["potentials"]
+            bonuses[at] = shaping(before, after, model.gamma, done and not info.get("TimeLimit.truncated"))
         normaliser = model.get_vec_normalize_env()
         if normaliser and isinstance(model, OffPolicyAlgorithm):
             normaliser.old_reward += bonuses
