@@ -15,6 +15,7 @@ from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.networks import NormReLU
 from kbrl_cli.algos.off_policy import DQN, QRDQN, DiscreteSAC, DoubleDQN, DuelingDQN
 from kbrl_cli.algos.on_policy import A2C, PPO
+from kbrl_cli.algos.optimiser import without_dynamo
 from kbrl_cli.algos.vec_env import LearnerEnv
 
 LEARNERS: dict[str, type[Algorithm]] = {
@@ -57,4 +58,5 @@ def build_learner(algo: str, hyperparams: dict[str, Any], envs: Sequence[gym.Env
         if isinstance(value, str) and value.startswith(FALLING):
             options[setting] = LinearSchedule(float(value.removeprefix(FALLING)), 0, 1)
     name = "CnnPolicy" if images else "MlpPolicy"
-    return LEARNERS[algo](name, env, policy_kwargs=policy, **options, **rest)
+    with without_dynamo():
+        return LEARNERS[algo](name, env, policy_kwargs=policy, **options, **rest)

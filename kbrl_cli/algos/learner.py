@@ -107,7 +107,7 @@ class Learner(BaseAlgorithm):
         self._started = 0
         self._preferences: list[list[float]] = []
         self._exploring = [False] * self.n_envs
-        self._planned: list[tuple[int, float]] = []
+        self._planned: deque[tuple[int, float]] = deque()
         self._setup_update()
 
     def set_random_seed(self, seed: int | None = None) -> None:
@@ -160,6 +160,7 @@ class Learner(BaseAlgorithm):
     def start_episodes(self) -> None:
         """Begin a round, with a new episode in every environment."""
         self.num_timesteps += -self.num_timesteps % self.n_envs
+        self._planned.clear()
         if self.stepper:
             self.stepper.reset()
         for env_index in range(self.n_envs):
@@ -184,6 +185,7 @@ class Learner(BaseAlgorithm):
         """
         guide, tasks, n_envs, stepper = self.guide, self.tasks, self.n_envs, self.stepper
         return_moments, shaped, in_turn = self.return_moments, self.shaped, self.n_choices > 1
+        planned, in_parallel = self._planned, last_episode is None and tasks[-1].is_parallel
         while self.num_timesteps < until and self._episode_num != last_episode:
             env_index = self.num_timesteps % n_envs
             task = tasks[env_index]
@@ -192,9 +194,13 @@ class Learner(BaseAlgorithm):
                     self._choose_all_but_last()
                 self._prefer()
                 if stepper:
-                    self._step_all(stepper)
-            if stepper:
-                action, p = self._planned[env_index]
+                    stepper.step(self._plan(range(n_envs)))
+            if in_parallel and not planned:
+                indices = range(env_index, n_envs)[: until - self.num_timesteps]
+                for index, action in zip(indices, self._plan(indices), strict=True):
+                    tasks[index].begin_step(action)
+            if planned:
+                action, p = planned.popleft()
             else:
                 p = guide.probability(self.num_timesteps, env_index)
                 action = guide.choose(task, self._preferences[env_index], p, self._exploring[env_index])
@@ -233,13 +239,13 @@ class Learner(BaseAlgorithm):
                 task.step(action)
                 self._store(env_index, task, action, p, 0.0, False, False)
 
-    def _step_all(self, stepper: VecStepper) -> None:
-        """A `VecEnv` needs the whole round's actions at once."""
-        guide, step = self.guide, self.num_timesteps
-        chances = [guide.probability(step + index, index) for index in range(self.n_envs)]
-        actions = list(map(guide.choose, self.tasks, self._preferences, chances, self._exploring))
-        self._planned = list(zip(actions, chances, strict=True))
-        stepper.step(actions)
+    def _plan(self, indices: range) -> list[int]:
+        """Choose these environments' actions ahead of their turns, so that they can step at once."""
+        for step, index in enumerate(indices, self.num_timesteps):
+            p = self.guide.probability(step, index)
+            action = self.guide.choose(self.tasks[index], self._preferences[index], p, self._exploring[index])
+            self._planned.append((action, p))
+        return [action for action, _ in self._planned]
 
     def dump_logs(self, iteration: int = 0) -> None:
         """Write the latest figures to the logger, under SB3's tags."""

@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from copy import deepcopy
+from inspect import unwrap
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -26,6 +28,14 @@ def flushing_denormals() -> Iterator[None]:
         yield
     finally:
         torch.set_flush_denormal(False)
+
+
+@contextmanager
+def without_dynamo() -> Iterator[None]:
+    """PyTorch's optimisers take a second to import its compiler, only to tell it to leave them alone."""
+    owner, names = torch.optim.Optimizer, ("add_param_group", "state_dict")
+    with patch.multiple(owner, **{name: unwrap(getattr(owner, name)) for name in names}):
+        yield
 
 
 def flatten(module: nn.Module, room: int = 0) -> Tensor:

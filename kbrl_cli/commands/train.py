@@ -15,8 +15,10 @@ from kbrl_cli.commands.options import (
     Rules,
     Seed,
     takes,
+    whole,
 )
 from kbrl_cli.commands.progress import progress
+from kbrl_cli.cores import jobs_or_cores
 from kbrl_cli.errors import UserError
 
 if TYPE_CHECKING:
@@ -36,6 +38,9 @@ def train(
     ] = None,
     seed: Seed = None,
     out: Out = None,
+    jobs: Annotated[
+        int | None, whole("--jobs", "-j", help="Cores for a slow simulator's copies; by default all.")
+    ] = None,
     as_json: Json = False,
     **options: Any,
 ) -> None:
@@ -44,11 +49,13 @@ def train(
     from kbrl_cli.runs.settings import resolve
 
     settings = resolve(env=env, algo=algo, rules=rules, method=method, seed=seed, **options)
-    folder = out or find_folder(settings)
+    folder, jobs = out or find_folder(settings), jobs_or_cores(jobs)
     with claim(folder, settings) as settings, progress(folder) as show:
         from kbrl_cli.runs.run import KEEP_ALONE, execute
 
-        summary = execute(settings, folder, lambda now: show(now.step / now.total, _status(now)), KEEP_ALONE)
+        summary = execute(
+            settings, folder, lambda now: show(now.step / now.total, _status(now)), KEEP_ALONE, jobs
+        )
     try:
         result = _result(summary)
     except (KeyError, TypeError, ValueError):

@@ -37,7 +37,7 @@ class ImageReader:
     def __init__(self, source: spaces.Box) -> None:
         shape, self._scale = _channels_first_shape(source.shape), None
         if source.dtype == np.uint8:
-            self.space = spaces.Box(0, 255, shape, np.uint8)
+            self.space: spaces.Box = spaces.Box(0, 255, shape, np.uint8)
             return
         low, high = float(source.low.min()), float(source.high.max())
         bounded = 0 < high - low < 1e30

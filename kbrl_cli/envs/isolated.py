@@ -1,4 +1,5 @@
-"""A copy of an environment in a process of its own, for simulators of which a process can hold only one.
+"""A copy of an environment in a process of its own, for a simulator that is slow, or that a process can
+hold only one of.
 
 Gymnasium's AsyncVectorEnv does not serve: it forks a process that has PyTorch's threads, or else runs the
 user's script again, and a worker that is stuck in a step outlives a parent that is killed.
@@ -92,9 +93,16 @@ class IsolatedEnv(gym.Wrapper):
             self._process.wait()
 
     def _call(self, method: str, *arguments: Any) -> Any:
+        self._send(method, *arguments)
+        return self._receive()
+
+    def _send(self, method: str, *arguments: Any) -> None:
         self._waiting = True
-        try:
+        with suppress(ConnectionError):  # `_receive` then finds that the process has ended
             self._connection.send_bytes(pickle.dumps((method, arguments)))
+
+    def _receive(self) -> Any:
+        try:
             reply = self._connection.recv_bytes()
         except (EOFError, ConnectionError):
             self.close()
@@ -106,6 +114,24 @@ class IsolatedEnv(gym.Wrapper):
         if error is not None:
             raise error
         return result
+
+
+class ParallelEnv(IsolatedEnv):
+    """After `begin_step` it works while its owner does, and `step` only waits for the outcome."""
+
+    _begun = False
+
+    def begin_step(self, action: Any) -> None:
+        self._send("step", action)
+        self._begun = True
+
+    def _send(self, method: str, *arguments: Any) -> None:
+        begun, self._begun = self._begun, False
+        if begun and method == "step":
+            return
+        if begun:  # a failure or Ctrl-C has left that step behind
+            self._connection.recv_bytes()
+        super()._send(method, *arguments)
 
 
 def _definitions(config: EnvConfig) -> bytes:

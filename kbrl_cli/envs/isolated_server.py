@@ -83,13 +83,13 @@ class _Server:
         *rest, info = outcome
         self._obs = rest[0]
         # A handle such as a socket or a lock means nothing in another process.
-        if info and not _can_travel(info):
-            info = {key: value for key, value in info.items() if _can_travel(value)}
+        if info and not can_travel(info):
+            info = {key: value for key, value in info.items() if can_travel(value)}
         raw = self._obs if self._raw is None else self._raw.observation
         return (*rest, info), raw, self._base.total_reward
 
 
-def _can_travel(value: Any) -> bool:
+def can_travel(value: Any) -> bool:
     try:
         pickle.loads(pickle.dumps(value))
     except Exception:
@@ -99,7 +99,7 @@ def _can_travel(value: Any) -> bool:
 
 def _for_the_owner(error: BaseException) -> BaseException:
     """`error` with its traceback as text, since a pickle holds none."""
-    sent = error if _can_travel(error) else RuntimeError(f"{type(error).__name__}: {error}")
+    sent = error if can_travel(error) else RuntimeError(f"{type(error).__name__}: {error}")
     sent.add_note("In the environment's own process:\n" + "".join(traceback.format_tb(error.__traceback__)))
     vars(sent)["kbrl_place"] = place_of(error)
     return sent

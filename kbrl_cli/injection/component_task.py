@@ -8,6 +8,7 @@ import numpy as np
 
 from kbrl_cli.envs.actions import Choices, components_of
 from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.envs.isolated import ParallelEnv
 from kbrl_cli.injection.task import Task
 from kbrl_cli.knowledge.components.joint import JointDecision
 from kbrl_cli.knowledge.components.space import ActionSpace
@@ -34,12 +35,15 @@ class ComponentTask(Task):
         self.encoder = self.encoder.with_room_for(self.choice_size)
         self.joint = self.legal_joint = self._anything = JointDecision.silent(space)
 
+    def begin_step(self, action: int) -> None:
+        if isinstance(self.env, ParallelEnv) and len(self.chosen) + 1 == self.n_choices:
+            self.env.begin_step(self.components.pack(self._to_execute((*self.chosen, action))))
+
     def step(self, action: int) -> tuple[float, bool, bool]:
         self.actions.append(action)
         self.chosen += (action,)
         if len(self.chosen) == self.n_choices:
-            values = self.values_of(self.chosen)
-            return self.execute(self.joint.follow(values) if self.exact else values)
+            return self.execute(self._to_execute(self.chosen))
         self.obs = self.encoder.with_choices(self.obs, self.choices.inputs(self.chosen))
         self._ask()
         return 0.0, False, False
@@ -47,6 +51,10 @@ class ComponentTask(Task):
     def values_of(self, chosen: Sequence[int]) -> Sequence[Any]:
         """The values, in the environment's units, for which all the choices of an action stand now."""
         return (self.joint if self.enforced else self._anything).values(self.choices.indices(chosen))
+
+    def _to_execute(self, chosen: Sequence[int]) -> Sequence[Any]:
+        values = self.values_of(chosen)
+        return self.joint.follow(values) if self.exact else values
 
     def execute(self, values: Sequence[Any]) -> tuple[float, bool, bool]:
         """Step the environment with any values, on the levels or not."""

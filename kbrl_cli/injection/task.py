@@ -10,6 +10,7 @@ import numpy as np
 from kbrl_cli.envs.base_layer import base_layer
 from kbrl_cli.envs.catalog import is_atari
 from kbrl_cli.envs.encoding import Encoder
+from kbrl_cli.envs.isolated import ParallelEnv
 from kbrl_cli.envs.legal_moves import mask_reader
 from kbrl_cli.errors import RunError
 from kbrl_cli.knowledge.components.space import ActionSpace
@@ -77,6 +78,15 @@ class Task:
         if self.rules is not None:
             self.rules.reset(seed)
         self.observe(raw, info, self.enforced)
+
+    @property
+    def is_parallel(self) -> bool:
+        return isinstance(self.env, ParallelEnv)
+
+    def begin_step(self, action: int) -> None:
+        """If the environment runs in parallel, let it start on what `step` will be given next."""
+        if isinstance(self.env, ParallelEnv):
+            self.env.begin_step(action + self.first_id)
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """Execute `action`; give the reward, and whether the episode terminated or was truncated."""

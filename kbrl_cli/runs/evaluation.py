@@ -1,7 +1,9 @@
 """Playing whole episodes greedily, with no effect on training."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from random import Random
 from statistics import fmean, pstdev
 from typing import NamedTuple
@@ -13,6 +15,7 @@ from kbrl_cli.injection.component_task import ComponentTask
 from kbrl_cli.injection.methods import METHODS
 from kbrl_cli.injection.steering import Steering
 from kbrl_cli.injection.task import EpisodeResult, Task
+from kbrl_cli.runs.known_envs import is_cheap
 from kbrl_cli.runs.settings import Knowledge, RunSettings
 from kbrl_cli.runs.tasks import open_tasks
 from kbrl_cli.seeding import Stream, derive
@@ -90,29 +93,39 @@ class Evaluation:
 
     def play(self, seeds: Sequence[int]) -> "Evaluation":
         """Add an episode for each seed, playing as many side by side as there are tasks."""
-        width = len(self._tasks)
-        for first in range(0, len(seeds), width):
-            self._play_side_by_side(seeds[first : first + width])
-        return self
-
-    def _play_side_by_side(self, seeds: Sequence[int]) -> None:
-        player, tasks = self._player, self._tasks[: len(seeds)]
+        player, in_parallel = self._player, self._tasks[-1].is_parallel
         choose, advised = player.steering.choose, player.advised
-        playing, capped = list(tasks), set()
-        randoms = [_start(player, task, seed) for task, seed in zip(tasks, seeds, strict=True)]
+        waiting, places, results = deque(enumerate(seeds)), {}, {}
+        playing: list[Task] = []
+        randoms: list[Random] = []
+
+        def start_in(task: Task) -> None:
+            if waiting:
+                places[task], seed = waiting.popleft()
+                playing.append(task)
+                randoms.append(_start(player, task, seed))
+
+        for task in self._tasks:
+            start_in(task)
         while playing:
-            preferences = player.prefer(playing, randoms)
+            if in_parallel:  # A batch would round differently, and results must not depend on the cores.
+                rows = [player.prefer([task], [r])[0] for task, r in zip(playing, randoms, strict=True)]
+            else:
+                rows = player.prefer(playing, randoms)
+            choices = list(map(choose, playing, rows, repeat(advised), randoms))
+            for task, (_, action) in zip(playing, choices, strict=True) if in_parallel else ():
+                task.begin_step(action)
             for i in reversed(range(len(playing))):
-                task = playing[i]
-                proposed, action = choose(task, preferences[i], advised, randoms[i])
+                task, (proposed, action) = playing[i], choices[i]
                 self._forbidden_choices += task.is_unsafe(proposed)
                 _, terminated, truncated = task.step(action)
                 if terminated or truncated or task.steps == self._cap:
+                    results[places[task]] = task.episode()._replace(truncated=not terminated)
+                    self.steps += task.steps
                     del playing[i], randoms[i]
-                    if not terminated:
-                        capped.add(task)
-        self.episodes += [task.episode()._replace(truncated=task in capped) for task in tasks]
-        self.steps += sum(task.steps for task in tasks)
+                    start_in(task)
+        self.episodes += [results[place] for place in range(len(seeds))]
+        return self
 
     def scores(self) -> Scores:
         episodes, watched = self.episodes, self._tasks[0].rules is not None
@@ -154,11 +167,13 @@ def evaluate_rules(knowledge: Knowledge, episodes: int = 10, seed: int = 0) -> S
         return evaluate(RULES_ALONE, tasks, episode_seeds(seed, Stream.USER_EPISODES, episodes))
 
 
-def side_by_side(knowledge: Knowledge, episodes: int) -> int:
-    """How many episodes to play at once. That shares the network's calls among them, but is only
-    done where we know that another copy of the environment costs little."""
-    cheap = knowledge.env in ("cartpole", "cartpole-v2", "gridworld") or knowledge.obs == "pixels"
-    return min(episodes, 10) if cheap and not knowledge.env_wrapper else 1
+def side_by_side(knowledge: Knowledge, episodes: int, processes: int = 0) -> int:
+    """How many episodes to play at once: one in each of the `processes`, if there are any. Else it shares
+    the network's calls among them, but only where another copy of the environment is known to cost little."""
+    if knowledge.advisor or knowledge.allowed:  # a user's function may remember the episode that it is in
+        return 1
+    cheap = is_cheap(knowledge) or (knowledge.obs == "pixels" and not knowledge.env_wrapper)
+    return min(episodes, processes or (10 if cheap else 1))
 
 
 def _start(player: Player, task: Task, seed: int) -> Random:

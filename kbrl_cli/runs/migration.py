@@ -83,7 +83,7 @@ def _settings_from_1(settings: RunSettings) -> RunSettings:
     """Format 1 had no sticky actions, legal moves or digests of code, and one cap for all evaluations."""
     defaults = _defaults_of_1(settings)
     defaulted = [key for key, value in flat(settings).items() if defaults.get(key, ...) == value]
-    defaulted += ["legal_moves", "final_max_steps", *([] if settings.code else ["code"])]
+    defaulted += ["legal_moves", "final_max_steps", "eval_growth", *([] if settings.code else ["code"])]
     kwargs = dict(settings.env_kwargs)
     if is_atari(settings.env) and "repeat_action_probability" not in kwargs:
         kwargs["repeat_action_probability"] = 0.0

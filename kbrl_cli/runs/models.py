@@ -13,6 +13,7 @@ from stable_baselines3.common.logger import Logger
 from kbrl_cli.algos.build import build_learner
 from kbrl_cli.algos.interface import Algorithm
 from kbrl_cli.algos.learner import Learner
+from kbrl_cli.algos.optimiser import without_dynamo
 from kbrl_cli.atomic import atomic_write
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.sb3.callback import KnowledgeMaskCallback
@@ -41,7 +42,7 @@ def make_learner(settings: RunSettings, tasks: Sequence[Task]) -> Algorithm:
 
 
 def save_model(learner: Learner, path: Path) -> None:
-    with atomic_write(path) as file:
+    with atomic_write(path) as file, without_dynamo():
         learner.save(file)  # type: ignore[arg-type]
 
 

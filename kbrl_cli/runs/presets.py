@@ -36,6 +36,7 @@ class _RunTable(BaseModel):
     steps: Count = 1
     max_episodes: Count | None = None
     eval_freq: Count = 1
+    eval_growth: Annotated[float, Field(ge=0, le=100)] | None = None
     eval_unit: str = ""
     eval_episodes: Count = 1
     eval_max_steps: Count | None = None

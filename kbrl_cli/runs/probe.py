@@ -22,6 +22,7 @@ from kbrl_cli.envs.base_layer import base_layer, layers
 from kbrl_cli.envs.catalog import builtin_name, is_atari
 from kbrl_cli.envs.encoding import Encoder
 from kbrl_cli.envs.fixed_draws import global_generators_restored
+from kbrl_cli.envs.isolated_server import can_travel
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.component_task import ComponentTask, task_for
@@ -43,6 +44,8 @@ class Traits(NamedTuple):
     """Copies in one process were seen to leave each other alone."""
     drifting: bool = False
     """A wrapper's observations depend on earlier episodes."""
+    step_seconds: float | None = None
+    """Known only if any copy, in any process, was seen to play a seed's episode alike."""
 
 
 class _Sight(NamedTuple):
@@ -51,6 +54,7 @@ class _Sight(NamedTuple):
     unwrapped: bytes
     wrapped: bytes
     outcome: tuple[Any, ...]
+    portable: bool  # whether all of `info` could be sent from another process
 
 
 def probe(knowledge: Knowledge) -> Traits:
@@ -91,7 +95,10 @@ def _probe(knowledge_json: str, _folder: Path) -> Traits:
 def _find_traits(knowledge: Knowledge) -> Traits:
     with _open(knowledge) as task:
         first = _briefly(_play(task))
-        again = list(islice(_play(task), len(first)))
+        moments, again = [], []
+        for sight in islice(_play(task), len(first)):
+            moments.append(time.perf_counter())
+            again.append(sight)
         stack = layers(task.env)
     independent = _is_undisturbed(knowledge, first)
     copies_agree = independent or _in_a_new_copy(knowledge, len(first)) == first
@@ -106,7 +113,9 @@ def _find_traits(knowledge: Knowledge) -> Traits:
     )
     # If the seed has an effect, what does not repeat is taken for a curriculum.
     obeys_seed = normalises or repeats or _in_a_new_copy(knowledge, len(first), _OTHER_SEEDS[0]) != first
+    alike = independent and first == again and all(sight.portable for sight in first)
     return Traits(
+        step_seconds=float(np.median(np.diff(moments))) if alike and not is_atari(stack[0]) else None,
         seeded=copies_agree and obeys_seed and not (wrappers_drift and adds_noise),
         # Each Atari game has an emulator of its own, which the rules read.
         independent=independent or is_atari(stack[0]),
@@ -186,7 +195,7 @@ def _sight(task: Task, over: bool = False) -> _Sight:
     pickler = pickle.Pickler(content)
     pickler.fast = True  # equal values then give equal bytes, whichever of their parts are one object
     pickler.dump(base.observation)
-    return _Sight(content.getvalue(), task.obs.tobytes(), (base.total_reward, over))
+    return _Sight(content.getvalue(), task.obs.tobytes(), (base.total_reward, over), can_travel(task.info))
 
 
 def _has_own_generator(wrapper: gym.Wrapper) -> bool:

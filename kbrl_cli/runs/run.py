@@ -19,6 +19,8 @@ from kbrl_cli.runs.updates import refuse_no_update
 
 # The most bytes of compressed replay that a finished run keeps: one of many, and one on its own.
 KEEP_IN_SWEEP, KEEP_ALONE = 8 * 2**20, 500 * 2**20
+# A process repays its messages where a step takes this long, and its start where all of them do.
+SLOW_STEP_SECONDS, SLOW_RUN_SECONDS = 0.001, 15
 
 
 def refuse_futile(settings: RunSettings) -> None:
@@ -33,10 +35,12 @@ def execute(
     folder: Path,
     on_progress: Callable[[Progress], None] | None = None,
     keep: int = KEEP_IN_SWEEP,
+    jobs: int = 1,
 ) -> dict[str, Any]:
     """Train in `folder`, with the settings that claiming it gave, and give the summary.
 
     Ctrl-C leaves a checkpoint. So does a failure, which raises RunError.
+    A slow simulator may use `jobs` cores, which changes no result.
     """
     if is_finished(folder, settings):
         return read_json(folder / SUMMARY)
@@ -44,15 +48,19 @@ def execute(
     refuse_futile(settings)
     from kbrl_cli.runs.training import Training  # imports torch, which a finished run can do without
 
-    n_envs = settings.hyperparams["n_envs"]
-    eval_tasks = side_by_side(settings, max(settings.eval_episodes, settings.final_episodes))
+    n_envs, episodes = settings.hyperparams["n_envs"], max(settings.eval_episodes, settings.final_episodes)
     try:
         # Without the folder's name, so that a sweep tells once of a cause that its runs share.
         with failing_as("training"):
-            seeded = probe(settings).seeded
-            with open_tasks(settings, n_envs + eval_tasks, enforced=settings.enforced) as tasks:
-                return Training(settings, folder, tasks[:n_envs], tasks[n_envs:]).run(
-                    on_progress, keep, seeded
-                )
+            traits = probe(settings)
+            in_parallel = jobs > 1 and _is_slow(traits.step_seconds or 0, settings.steps)
+            count = n_envs + side_by_side(settings, episodes, jobs if in_parallel else 0)
+            with open_tasks(settings, count, settings.enforced, in_parallel=in_parallel) as tasks:
+                training = Training(settings, folder, tasks[:n_envs], tasks[n_envs:])
+                return training.run(on_progress, keep, traits.seeded)
     except StateError as error:
         raise RunError(str(error)) from error
+
+
+def _is_slow(step_seconds: float, steps: int) -> bool:
+    return step_seconds >= SLOW_STEP_SECONDS and step_seconds * steps >= SLOW_RUN_SECONDS

@@ -232,6 +232,8 @@ def resolve(**options: Any) -> RunSettings:
         knowledge = resolve_knowledge(**known | {"constants": constants | knowledge.constants})
     defaults: dict[str, Any] = {"goal": facts.threshold, "decay": method.decay}
     defaults |= preset(knowledge, algo) | chosen
+    if {"eval_freq", "eval_unit"} & given.keys() or ("eval_freq" in chosen and "eval_growth" not in chosen):
+        defaults.pop("eval_growth", None)  # an interval that is asked for is kept
     if "eval_episodes" in given or "final_episodes" not in defaults:
         defaults["final_episodes"] = given.get("eval_episodes", defaults["eval_episodes"])
     if "max_episode_steps" in known:  # a user's own limit holds in evaluation too

@@ -1,13 +1,13 @@
 """Making the environments of a run, each with its rules and encoder."""
 
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING
 
 import gymnasium as gym
 
 from kbrl_cli.envs.encoding import Encoder
-from kbrl_cli.envs.isolated import IsolatedEnv
+from kbrl_cli.envs.isolated import IsolatedEnv, ParallelEnv
 from kbrl_cli.envs.make import make_env
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.component_task import task_for
@@ -26,16 +26,22 @@ def encoder_for(env: gym.Env, knowledge: Knowledge, rules: "Rules | None") -> En
 
 @contextmanager
 def open_tasks(
-    knowledge: Knowledge, count: int, enforced: bool = True, render_mode: str | None = None
+    knowledge: Knowledge,
+    count: int,
+    enforced: bool = True,
+    render_mode: str | None = None,
+    in_parallel: bool = False,
 ) -> Iterator[list[Task]]:
     """`count` copies of the environment, which share one solver and its cache.
 
-    The first is in this process. Where copies may disturb each other, the rest get one each.
+    The first is in this process. If `in_parallel`, or where copies may disturb each other, the rest get
+    one each.
     """
     traits = probe(knowledge) if count > 1 else Traits()
     with ExitStack() as stack:
         envs = [stack.enter_context(make_env(knowledge, render_mode))]
-        envs += [stack.enter_context(_another_copy(knowledge, render_mode, traits)) for _ in range(count - 1)]
+        for _ in range(count - 1):
+            envs.append(stack.enter_context(_another_copy(knowledge, render_mode, traits, in_parallel)))
         rules = knowledge.build_rules(envs[0])
         encoder = encoder_for(envs[0], knowledge, rules)
         yield [
@@ -44,7 +50,12 @@ def open_tasks(
         ]
 
 
-def _another_copy(knowledge: Knowledge, render_mode: str | None, traits: Traits) -> gym.Env:
+def _another_copy(
+    knowledge: Knowledge, render_mode: str | None, traits: Traits, in_parallel: bool
+) -> gym.Env:
+    if in_parallel:
+        with suppress(UserError):  # one that cannot leave this process is only slower
+            return ParallelEnv(knowledge, render_mode)
     if not traits.independent:
         try:
             return IsolatedEnv(knowledge, render_mode)

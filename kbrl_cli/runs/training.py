@@ -87,7 +87,8 @@ class Training:
             return
         settings, learner, state = self.settings, self.learner, self.state
         first = learner.num_timesteps
-        until, last_episode = min(settings.steps, first + self._chunk), settings.max_episodes
+        whole_rounds = learner.n_envs * math.ceil((first + self._chunk) / learner.n_envs)
+        until, last_episode = min(settings.steps, whole_rounds), settings.max_episodes
         if settings.eval_unit == "steps":
             until = min(until, state.next_evaluation)
         else:

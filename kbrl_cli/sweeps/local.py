@@ -1,7 +1,6 @@
 """Running a sweep's jobs on this machine."""
 
 import logging
-import os
 import threading
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,17 +12,13 @@ from typing import Any
 
 import psutil
 
+from kbrl_cli.cores import jobs_or_cores
 from kbrl_cli.errors import UserError
 from kbrl_cli.sweeps.pool import SIGNALLED, Job, Pool
 
 logger = logging.getLogger("kbrl")
 
 _CONTAINER_LIMIT = Path("/sys/fs/cgroup/memory.max")
-
-
-def cores() -> int:
-    """Those that this process may use, which under a batch system are fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def _free_memory() -> int:
@@ -38,10 +33,8 @@ class ThisMachine:
     """Its worker processes last until `close`, so that the stages of a tuning share them."""
 
     def __init__(self, jobs: int | None = None) -> None:
-        if jobs is not None and jobs < 1:
-            raise UserError(f"--jobs should be at least 1, not {jobs}")
         self._chosen = jobs is not None
-        self._jobs = jobs or cores()
+        self._jobs = jobs_or_cores(jobs)
         self._pool = Pool()
 
     def close(self) -> None:

@@ -10,9 +10,9 @@ from pathlib import Path
 from pydantic import BaseModel
 
 from kbrl_cli import bundled
+from kbrl_cli.cores import cores
 from kbrl_cli.reading import read_json, reading
 from kbrl_cli.runs.folder import FORMAT_VERSION, write_json
-from kbrl_cli.sweeps.local import cores
 
 ORIGIN = "origin.json"
 

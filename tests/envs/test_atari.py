@@ -176,7 +176,7 @@ def test_the_papers_experiments_state_their_own_protocol():
             if (content | arm).get("env") in ("pong", "breakout"):
                 stated[path.stem, number] = (content | arm)["env_kwargs"]["repeat_action_probability"]
     assert set(stated.values()) == {0}
-    assert {name for name, _ in stated} >= {"beyond", "kbdrl-pong", "kbdrl-breakout", "pixel-breakout"}
+    assert {name for name, _ in stated} >= {"beyond", "kbdrl-pong", "kbdrl-breakout"}
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def test_what_the_probe_finds(project, caplog, env, kwargs, wrappers, seeded, in
     from kbrl_cli.runs.probe import probe
 
     knowledge = resolve_knowledge(env=env, env_kwargs=kwargs, env_wrapper=wrappers)
-    assert probe(knowledge) == (seeded, independent, False)
+    assert probe(knowledge)[:3] == (seeded, independent, False)
     assert ("ignores its seed" in caplog.text) == (not seeded)
 
 

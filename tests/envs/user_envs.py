@@ -245,3 +245,25 @@ def hill():
 
 def normalised():
     return gym.wrappers.NormalizeReward(Shift())
+
+
+class Slow(gym.Env):
+    """A random walk of random length, whose steps take a while. It notes the processes that step it."""
+
+    max_steps = 20
+    observation_space = spaces.Box(-99, 99, (2,))
+
+    def __init__(self, components=False, handle=False):
+        self.action_space = spaces.MultiDiscrete([7] * 4) if components else spaces.Discrete(3)
+        self.info = {"lock": threading.Lock()} if handle else {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.place = self.np_random.normal(size=2).astype(np.float32)
+        return self.place, self.info
+
+    def step(self, action):
+        time.sleep(0.0011)
+        Path(f"stepped-{os.getpid()}").touch()
+        self.place = self.place + np.float32([np.mean(action) - 1, self.np_random.normal()])
+        return self.place, -abs(self.place[0]), self.np_random.random() < 0.2, False, self.info

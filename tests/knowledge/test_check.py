@@ -11,6 +11,7 @@ import pytest
 from kbrl_cli import bundled
 
 MINIGRID = ["--gym-packages", "minigrid"]
+EXAMPLES = Path(__file__).parents[2] / "examples"
 ENVIRONMENTS = {
     "cartpole-v2": ["cartpole-v2"],
     "cartpole": ["cartpole"],
@@ -23,7 +24,12 @@ ENVIRONMENTS = {
     "taxi": ["Taxi-v4"],
     "doorkey": ["MiniGrid-DoorKey-6x6-v0", *MINIGRID],
     "lavagap": ["MiniGrid-LavaGapS7-v0", *MINIGRID],
-    "scheduling": [f"{Path(__file__).parents[2] / 'examples' / 'scheduling.py'}:JobShop"],
+    "scheduling": [f"{EXAMPLES / 'scheduling.py'}:JobShop"],
+    "blackjack": ["Blackjack-v1"],
+    "lander": ["LunarLander-v3"],
+    "deadline": [f"{EXAMPLES / 'medic.py'}:Minefield"],
+    "office": [f"{EXAMPLES / 'office.py'}:Office"],
+    "highway": ["highway-fast-v0", "--gym-packages", "highway_env", "--max-episode-steps", 5],
 }
 ONE_STEP_SHIELD = """
 let row := obs // 8.  let column := obs mod 8.
@@ -38,7 +44,7 @@ fluent hole(D) := any(next(D) == H for H in {19, 29, 35, 41, 42, 46, 49, 52, 54,
 @pytest.mark.parametrize("file", sorted(path.name for path in bundled.RULES.glob("*.bc")))
 def test_every_bundled_file_passes(file, kbrl_json):
     env = next(flags for prefix, flags in ENVIRONMENTS.items() if file.startswith(prefix))
-    episodes = 2 if "--max-episode-steps" in env else 6
+    episodes = 2 if "--max-episode-steps" in env else 300 if file == "blackjack.bc" else 6
     assert kbrl_json("check", file, "--env", *env, "--episodes", episodes)["warnings"] == []
 
 

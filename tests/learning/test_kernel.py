@@ -27,10 +27,10 @@ def cache(tmp_path, monkeypatch):
 
 @pytest.fixture
 def trained(make, doors):
-    def learner_after_some_updates(algo, compile, method="teach", **hyperparams):
+    def learner_after_some_updates(algo, compile, method="teach", steps=96, **hyperparams):
         hyperparams = {"scale_inputs": True} | hyperparams
         learner = make(algo, hyperparams=hyperparams, compile=compile, method=method, **doors())
-        learner.advance(96 if algo == "a2c" else 72)
+        learner.advance(steps if algo == "a2c" else min(steps, 72))
         return learner.optimiser
 
     return learner_after_some_updates
@@ -42,8 +42,8 @@ def assert_close(compiled, eager):
     torch.testing.assert_close(compiled.report, eager.report, rtol=1e-3, atol=1e-5)
 
 
-# DQN and PPO with teaching have the longer tests below.
-PAIRINGS = sorted(set(product(ALGOS, ["teach", "override"])) - {("dqn", "teach"), ("ppo", "teach")})
+# Teaching adds to a learner's own loss, so it covers that too. With it, DQN and PPO have longer tests below.
+PAIRINGS = [(algo, "override" if algo in ("dqn", "ppo") else "teach") for algo in ALGOS]
 
 
 @needs_compiler
@@ -52,7 +52,7 @@ def test_compiled_equals_eager(trained, algo, method):
     settings = {"scale_inputs": "standard", "novelty": 0.3, "activation_fn": "norm_relu"}
     compiled, eager = (trained(algo, compile, method, **settings) for compile in (True, False))
     assert (eager.objective.auxiliary is not None) == (method == "teach")
-    assert (eager.weights - eager._initial).abs().max() > 1e-3
+    assert (eager.weights - trained(algo, False, method, 0, **settings).weights).abs().max() > 1e-3
     assert_close(compiled, eager)
 
 

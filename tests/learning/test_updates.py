@@ -153,7 +153,7 @@ def test_ppo_starts_each_update_at_a_ratio_of_one(make, doors, method, shield_mo
 
 
 def test_a2c_learns_from_every_step_of_a_rollout_while_it_is_taught(make, doors):
-    learner = make("a2c", method="teach", **doors())
+    learner = make("a2c", method="teach", hyperparams={"advice_trials": 0}, **doors())
     step, batches = learner.optimiser.step, []
     learner.optimiser.step = lambda rate: (batches.append(sorted(learner.picks)), step(rate))
     for rollout in range(1, 4):

@@ -42,7 +42,7 @@ def test_a_shielded_run_never_plays_unshielded(tiny, algo):
 @pytest.mark.parametrize("options", ["", "--allowed env", "--allowed env --method none"])
 def test_legal_moves_are_obeyed_by_every_command(result, options):
     env = "--env run_envs.py:Shelves"
-    summary = result(f"train {env} {options} --algo ppo -n 256 --no-compile --out run")
+    summary = result(f"train {env} {options} --algo ppo -n 512 --no-compile --out run")
     for mode in ("agent", "unshielded"):
         assert result(f"eval run {env} --mode {mode}")["mean_return"] > 0
     result(f"eval {env}")

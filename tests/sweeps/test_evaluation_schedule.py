@@ -16,6 +16,13 @@ def test_the_interval_is_fixed_unless_it_is_told_to_grow():
     assert arm_name(fixed) == arm_name(fixed.model_copy(update={"eval_growth": 0.0})) != arm_name(growing)
 
 
+def test_the_default_presets_interval_grows_unless_one_is_asked_for(kbrl):
+    Path("own.toml").write_text("eval_freq = 700\n")
+    choices = {}, {"eval_freq": 700}, {"preset": "own.toml"}, {"eval_freq": 700, "eval_growth": 1}
+    following = [resolve(env="Acrobot-v1", **each).evaluation_after(70_000) for each in choices]
+    assert following == [78_000, 70_700, 70_700, 89_600]
+
+
 def test_a_sweep_that_goes_on_keeps_to_the_schedule(kbrl):
     Path("grow.toml").write_text(
         'env = "cartpole"\nseeds = 0\neval_freq = 10\neval_growth = 1\neval_episodes = 1\ncompile = false\n'

@@ -32,9 +32,11 @@ class Runner:
 
     def job(self, name: str, settings: RunSettings, seed: int, pause_after: int | None = None) -> Job:
         """A run to its full length, with few evaluations: a sweep's can take over half of the time."""
-        thinned = {"eval_episodes": min(settings.eval_episodes, _EPISODES)}
+        thinned: dict[str, int | None] = {"eval_episodes": min(settings.eval_episodes, _EPISODES)}
         if settings.eval_unit == "steps":
             thinned["eval_freq"] = max(settings.steps // _EVALUATIONS, 1)
+        if "eval_freq" not in self.fixed:
+            thinned["eval_growth"] = None
         changes = {name: value for name, value in thinned.items() if name not in self.fixed}
         changed = settings.model_copy(update=changes | {"seed": seed, "goal": None, "stop_at_goal": False})
         plain = changed.model_dump(mode="json")
