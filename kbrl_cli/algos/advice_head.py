@@ -24,12 +24,15 @@ class AdviceHead:
     STATE = ("scale", "unit")
 
     def __init__(
-        self, network: nn.Module, layers: Sequence[nn.Module], weights: Tensor, actions: int
+        self, network: nn.Module, layers: Sequence[nn.Module], weights: Tensor, actions: int, bonus: float
     ) -> None:
-        """`layers` are those of `network` that lead to its preferences, and `weights` the head's."""
+        """`layers` are those of `network` that lead to its preferences, and `weights` the head's.
+        Its logits are `bonus` times its outputs.
+        """
         last = last_layer(layers)
         self.layer = next(name for name, module in network.named_modules() if module is last)
         self.scale, self._actions, self._copies = 0.0, actions, last.out_features // actions
+        self._bonus = bonus
         self.unit = 1.0  # the difference in the network's preferences that counts as one logit
         head = nn.Linear(last.in_features, actions, device="meta")
         matrix, bias = weights.split([actions * last.in_features, actions])
@@ -51,7 +54,7 @@ class AdviceHead:
 
     def set_scale(self, scale: float) -> None:
         """The head may be changed only while this is 0."""
-        if change := scale - self.scale:
+        if change := self._bonus * (scale - self.scale):
             for own, part in self._pairs:
                 own += change * part
         self.scale = scale
@@ -59,7 +62,7 @@ class AdviceHead:
     def __call__(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The network's own preferences, and the head's logits, both (batch, actions)."""
         features = self._features(obs)
-        advice, both = self._head(features), self._last(features)
+        advice, both = self._bonus * self._head(features), self._last(features)
         if both.shape[1] > self._actions:
             rows = both[:, : self._copies * self._actions]
             both = rows.reshape(len(obs), self._copies, -1).sum(1) / self._copies

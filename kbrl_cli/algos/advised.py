@@ -51,7 +51,9 @@ class Advised(Algorithm):
         guide.start(settings, self.on_policy)
         network, layers, actions = self._tower
         head_weights = self._all_weights[len(self._own_weights) :].zero_()
-        self.advice_head = AdviceHead(network, layers, head_weights, actions) if guide.levels else None
+        self.advice_head = None
+        if guide.levels:
+            self.advice_head = AdviceHead(network, layers, head_weights, actions, settings.advice_bonus)
         self.optimiser.resize(self._all_weights if guide.levels else self._own_weights)
         self.optimiser.rates[Rate.ADVICE_BONUS] = settings.advice_bonus
 
@@ -63,22 +65,18 @@ class Advised(Algorithm):
         """The network's own preferences, which judge the rules, and what each episode's level adds."""
         guide, step = self.guide, self.num_timesteps
         own, advice = head(obs)
-        trust, prior = guide.trust, guide.schedule.fade(step)
+        levels, trust, prior = guide.levels, guide.trust, guide.schedule.fade(step)
+        assert levels and trust
         # A policy's own logits are only what it has learnt to add to the advice with which it trains.
         learnt = own + guide.head_weights[WEAK] * advice if self.on_policy else own / head.unit
         for task, scores in zip(self.tasks, learnt.tolist(), strict=True):
-            if trust and task.decision.advised_indices:
+            if task.decision.advised_indices:
                 trust.observe(task.decision, scores, step, prior)
-        weights = [[head.unit * guide.teach_weight(step, index)] for index in range(self.n_envs)]
-        added = advice * np.array(weights, np.float32)
-        for index in self._trials():
+        weights = [head.unit * guide.head_weights[level] for level in levels.playing]
+        added = advice * (np.array(weights, np.float32)[:, None] if len(weights) > 1 else weights[0])
+        for index in () if self.epsilon_greedy else levels.trials:
             added[index] += SHARPENING * (own[index] + added[index])
         return own, added
-
-    def _trials(self) -> list[int]:
-        """The environments that now play greedily."""
-        levels = self.guide.levels
-        return [index for index in range(self.n_envs) if levels.is_trial(index)] if levels else []
 
     def _unfold(self) -> None:
         """Take the advice head out of the network, as every update needs."""

@@ -12,6 +12,7 @@ from kbrl_cli.algos.networks import DuelingPolicy, SoftPolicy
 from kbrl_cli.algos.replaying import Replaying
 from kbrl_cli.algos.updates.descent import Objective, Rate
 from kbrl_cli.algos.updates.off_policy import QLoss, QuantileLoss, SoftLoss
+from kbrl_cli.injection.levels import OFF
 from kbrl_cli.injection.steering import epsilon_greedy, softmax_sample
 
 
@@ -40,14 +41,20 @@ class EpsilonGreedy(Replaying):
     def _prefer(self) -> None:
         span = self.exploration_steps or self.exploration_fraction * self._total_timesteps
         clock = self.num_timesteps if self.exploration_clock == "all" else self.explored / self.n_choices
+        levels = self.guide.levels
+        # Without advice it explores for as long as it would with no rules.
+        if levels and OFF in levels.playing:
+            clock = min(clock, levels.unadvised_steps)
         start, end = self.exploration_initial_eps, self.exploration_final_eps
         self.exploration_rate = end if clock >= span else start + (end - start) * clock / span
         rate = self.exploration_rate if self.num_timesteps >= self.learning_starts else 1.0
+        if self.n_choices > 1:  # ε is the chance that any choice of an action is random
+            rate = 1 - (1 - rate) ** (1 / self.n_choices)
         draw = self.n_envs, self.tasks[0].n_actions, self.generator
-        if self.advice_head:
+        if levels:
             scores = self._current_scores()
             self._preferences, self._exploring = epsilon_greedy(rate, lambda: scores, *draw)
-            for index in self._trials():
+            for index in levels.trials:
                 self._preferences[index], self._exploring[index] = scores[index].tolist(), False
         else:
             self._preferences, self._exploring = epsilon_greedy(rate, self._current_scores, *draw)

@@ -53,9 +53,8 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         super()._start_with(guide, tasks)
         self._rehearsed = Moments(self.optimiser) if guide.teach_weight(0) else None
         self._added = self._tried = None
-        if (
-            self.advice_head
-        ):  # For each step, what the head added to the logits, and whether it was a trial's.
+        if self.advice_head:
+            # For each step, what the head added to the logits, and whether it was a trial's.
             self._added = np.zeros_like(self.rollout.masks[: self.rollout.size, 0])
             self._tried = np.zeros(self.rollout.size, bool)
 
@@ -74,16 +73,17 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         self.optimiser.bind(self.objective, inputs, len(tables), self.compile)
 
     def start_episodes(self) -> None:
-        self.rollout.clear()
+        self._clear()
         super().start_episodes()
 
     def _prefer(self) -> None:
         rows = slice(len(self.rollout), len(self.rollout) + self.n_envs)
-        if self.advice_head and self._added is not None and self._tried is not None:
-            trials = self._trials()
-            self._tried[rows] = [index in trials for index in range(self.n_envs)]
-            own, self._added[rows] = self._advised_scores(self.advice_head, self.rollout.obs[rows])
-            logits = own + self._added[rows]
+        if self.advice_head and (levels := self.guide.levels):
+            assert self._added is not None and self._tried is not None
+            for index in levels.trials:
+                self._tried[rows.start + index] = True
+            own, added = self._advised_scores(self.advice_head, self.rollout.obs[rows])
+            logits, self._added[rows] = own + added, added
         else:
             logits = self.scores(self.rollout.obs[rows])
         self._preferences = softmax_sample(logits, self.generator)
@@ -116,7 +116,12 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         # After the update, which must see the very policy that acted.
         if self.input_range and not self.input_range.settled:
             self._rescale_inputs(rollout.obs)
-        rollout.clear()
+        self._clear()
+
+    def _clear(self) -> None:
+        self.rollout.clear()
+        if self._tried is not None:
+            self._tried[:] = False
 
     def _bonuses(self) -> np.ndarray | None:
         """Each step's reward for the novelty of the state that it left, less any `shape` penalty."""
@@ -134,6 +139,8 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         optimiser, size, guide, step = self.optimiser, self.rollout.size, self.guide, self.num_timesteps
         rate = guide.settings.advice_rehearsals * guide.teach_weight(step) * guide.schedule.fade(step)
         optimiser.rates[Rate.REINFORCE] = 0.0
+        if self._added is not None:
+            self._added[:] = self.scores(self.rollout.obs[:size])
         with optimiser.using(moments):
             for _ in range(math.ceil(rate * size / self.n_choices)):
                 self.picks[:] = self.generator.integers(size, size=len(self.picks))

@@ -69,13 +69,13 @@ class Guide:
         if self.method.clones:
             return self.schedule.p0 * self.teach_weight(step)
         if self.levels and env_index is not None:
-            return self.schedule.at(step) * self.levels.steering(env_index)
+            return self.schedule.at(step) * self.levels.steering[env_index]
         return self.schedule.at(step)
 
-    def teach_weight(self, step: int, env_index: int | None = None) -> float:
-        """The weight of the advice in the network, or in one environment's episode, from 0 to 1."""
+    def teach_weight(self, step: int) -> float:
+        """The weight of the advice in the network, from 0 to 1."""
         if self.levels:
-            return self.head_weights[self.levels.best if env_index is None else self.levels.level(env_index)]
+            return self.head_weights[self.levels.best]
         if not (self.method.loss and self._has_advice):
             return 0.0
         return float(step < self.settings.clone_steps) if self.method.clones else self.schedule.fade(step)

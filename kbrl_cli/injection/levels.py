@@ -47,15 +47,19 @@ class LevelBandit:
         self._returns = tuple(Returns() for _ in LEVELS)
         self.shares = self._shares()
 
-    def observe(self, level: int, total_reward: float, weight: float, prior: float) -> None:
-        """More advice must lead by 1 − 2·`prior` standard errors, so at first it may even trail."""
+    @property
+    def has_compared(self) -> bool:
+        return all(returns.episodes for returns in self._returns[: self.top + 1])
+
+    def observe(self, level: int, total_reward: float, weight: float, margin: float) -> None:
+        """More advice must lead by `margin` standard errors, which may be below 0."""
         returns = self._returns
         returns[level].add(total_reward, weight)
         if not (returns[OFF].episodes and returns[self.best].episodes):
             return
         self.best = OFF
         for level in (WEAK, FULL):
-            if returns[level].episodes and self._lead(level, self.best) > 1 - 2 * prior:
+            if returns[level].episodes and self._lead(level, self.best) > margin:
                 self.best = level
         self.shares = self._shares()
 
@@ -71,11 +75,10 @@ class LevelBandit:
         return shares
 
     def _lead(self, level: int, other: int) -> float:
-        """In standard errors, with the variance pooled over the levels. An exact tie counts as a loss."""
+        """In standard errors, with the two levels' variance pooled. An exact tie counts as a loss."""
         first, second = self._returns[level], self._returns[other]
-        tried = [each for each in self._returns if each.episodes]
-        freedom = max(1.0, sum(each.count for each in tried) - len(tried))
-        variance = sum(each.count * each.variance for each in tried) / freedom
+        freedom = max(1.0, first.count + second.count - 2)
+        variance = (first.count * first.variance + second.count * second.variance) / freedom
         lead, error = first.mean - second.mean, sqrt(variance * (1 / first.count + 1 / second.count))
         if lead and error:
             return lead / error
@@ -85,11 +88,17 @@ class LevelBandit:
 class Levels:
     """Gives each episode a level, so that each level gets its share of the steps.
 
-    One bandit finds the level at which to train. But exploration hides how well a level plays, so the share
-    `trials` of the steps goes to greedy episodes, under a second bandit, which sets the network's level.
+    One bandit finds the level at which to train. But exploration hides how well a level plays, so some
+    of the steps go to *trials*: greedy episodes under a second bandit, which sets the network's level.
+
+    By environment, `playing` has the episode's level, and `steering` that as a share of the highest that
+    its bandit has. `trials` lists the environments that are in one.
     """
 
-    STATE = ("_bandits", "_playing", "_credit", "_episodes", "steps")
+    STATE = (
+        *("_bandits", "_arms", "_credit", "_episodes", "_prior"),
+        *("playing", "steering", "trials", "steps", "unadvised_steps"),
+    )
 
     def __init__(self, n_envs: int, trials: float, recency: float, on_policy: bool) -> None:
         # At the full level a policy hardly explores, so its gradient vanishes. Values are learnt at any
@@ -97,46 +106,55 @@ class Levels:
         top = WEAK if on_policy else FULL
         training = LevelBandit(top, trials / top, watches_lower=not on_policy)
         self._bandits = training, LevelBandit(FULL, 1 / len(LEVELS), watches_lower=True)
-        self._trials, self._recency = trials, recency
+        self._share, self._recency, self._on_policy = trials, recency, on_policy
         # An *arm* is a level, plus the number of levels if it is a trial. It is −1 until an episode begins.
-        self._playing, self._credit = [-1] * n_envs, [0.0] * 2 * len(LEVELS)
-        self._episodes = self.steps = 0
+        self._arms, self._credit = [-1] * n_envs, [0.0] * 2 * len(LEVELS)
+        self.playing, self.steering = [OFF] * n_envs, [0.0] * n_envs
+        self.trials: list[int] = []
+        self._episodes = self.steps = self.unadvised_steps = 0
+        self._prior = 1.0
 
     @property
     def best(self) -> int:
-        return self._bandits[1].best
-
-    def level(self, env_index: int) -> int:
-        return max(OFF, self._playing[env_index]) % len(LEVELS)
-
-    def steering(self, env_index: int) -> float:
-        """The episode's level, as a share of the highest that its bandit has."""
-        return self.level(env_index) / self._bandits[self.is_trial(env_index)].top
-
-    def is_trial(self, env_index: int) -> bool:
-        return self._playing[env_index] >= len(LEVELS)
+        training, trying = self._bandits
+        return OFF if training.best == OFF and not trying.has_compared else trying.best
 
     def begin(self, env_index: int) -> None:
-        playing, shares = self._playing, self._shares()
-        playing[env_index], length = -1, max(1, self.steps) / max(1, self._episodes)
+        arms, shares = self._arms, self._shares()
+        arms[env_index], length = -1, max(1, self.steps) / max(1, self._episodes)
         owed = [
-            credit + length * (share * len(playing) - playing.count(arm))
+            credit + length * (share * len(arms) - arms.count(arm))
             for arm, (credit, share) in enumerate(zip(self._credit, shares, strict=True))
         ]
         # Among equals more advice goes first, so that good advice shows at once.
-        playing[env_index] = max(reversed(range(len(owed))), key=owed.__getitem__)
+        arms[env_index] = max(reversed(range(len(owed))), key=owed.__getitem__)
+        is_trial, level = divmod(arms[env_index], len(LEVELS))
+        self.playing[env_index], self.steering[env_index] = level, level / self._bandits[is_trial].top
+        self.trials = [index for index, arm in enumerate(arms) if arm >= len(LEVELS)]
 
     def end(self, env_index: int, total_reward: float, length: int, prior: float) -> None:
+        """`prior` is the benefit of the doubt that advice still has, which fades from 1 to 0."""
+        played = self._arms[env_index]
         self._episodes += 1
         self.steps += length
+        self.unadvised_steps += length * (played == OFF)
         for arm, share in enumerate(self._shares()):
-            self._credit[arm] += length * (share - (arm == self._playing[env_index]))
-        bandit = self._bandits[self.is_trial(env_index)]
-        bandit.observe(self.level(env_index), total_reward, self.steps**self._recency, prior)
+            self._credit[arm] += length * (share - (arm == played))
+        is_trial, self._prior = played >= len(LEVELS), prior
+        # In the end the network gets the best level on average. Training takes advice only for a clear gain.
+        margin = -prior if is_trial else 1 - 2 * prior
+        self._bandits[is_trial].observe(
+            self.playing[env_index], total_reward, self.steps**self._recency, margin
+        )
 
     def _shares(self) -> list[float]:
-        training, trying = self._bandits
-        trials = [self._trials * share for share in trying.shares]
+        (training, trying), share = self._bandits, self._share
+        if self._on_policy:  # which learns nothing from a trial, so they grow rare
+            trials = [share * max(self._prior, share) * each for each in trying.shares]
+            shares = training.shares
+        else:  # The best return so far may be a dead end, which only episodes without advice can leave.
+            trials, free = [share * each for each in trying.shares], share * (1 - self._prior)
+            shares = [(1 - free) * each + free * (level == OFF) for level, each in enumerate(training.shares)]
         if training.best == trying.best == OFF:  # advice that does not pay must cost little exploration
             trials[OFF] = min(trials[OFF], sum(trials[WEAK:]))
-        return [(1 - sum(trials)) * share for share in training.shares] + trials
+        return [(1 - sum(trials)) * each for each in shares] + trials

@@ -28,7 +28,7 @@ class Prediction(NamedTuple):
     """The mean of (batch,) over the rows that are not padding."""
     are_values: bool = False
     head: Tensor | None = None
-    """(batch, actions): the advice head's logits, if the method has one."""
+    """(batch, actions): the advice head's outputs, if the method has one."""
     bonus: Tensor | float = 0.0
     """The lead, in logits, that the head is to give a fully trusted action."""
 
@@ -41,12 +41,17 @@ def loss_of(method: Method) -> AuxiliaryLoss | None:
 
 
 def teach(prediction: Prediction) -> Tensor:
-    """The head learns softmax(bonus · trust · advised), and the network itself the shield."""
+    """The head learns softmax(bonus · trust · advised), and the network itself the shield.
+
+    The head's logits are its outputs times the bonus, so that it needs little of the hidden layers.
+    States without advice count for little, so that advice at first spreads to those that are like its own.
+    """
     if prediction.head is None:
         return shield_loss(prediction)
     wanted = restricted(prediction.bonus * prediction.advised, prediction.allowed).exp()
-    cross_entropy = -(wanted * restricted(prediction.head, prediction.allowed)).sum(-1)
-    return prediction.mean(cross_entropy) + shield_loss(prediction)
+    cross_entropy = -(wanted * restricted(prediction.bonus * prediction.head, prediction.allowed)).sum(-1)
+    weights = torch.where(prediction.advised.amax(-1) > 0, 1, 1 / (1 + prediction.bonus))
+    return prediction.mean(weights * cross_entropy) + shield_loss(prediction)
 
 
 def clone(prediction: Prediction) -> Tensor:

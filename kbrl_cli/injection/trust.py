@@ -21,40 +21,41 @@ class RuleTrust:
     with later steps counting for more. So it is near 1 unless the rule does worse than a guess.
     """
 
-    STATE = ("_gains", "_losses")
+    STATE = ("_gains", "_losses", "_trusts")
 
     def __init__(self, n_rules: int, recency: float) -> None:
         self._gains, self._losses = [0.0] * n_rules, [0.0] * n_rules
-        self._recency = recency
+        self._trusts, self._recency = [1.0] * n_rules, recency
         self._contests: dict[Decision, list[Contest]] = {}
-
-    def of(self, rule: int) -> float:
-        gain, loss = self._gains[rule], self._losses[rule]
-        return 1.0 if gain >= loss else gain / loss
 
     def judged(self) -> list[float | None]:
         """Each rule's trust, or None where it has never advised one action against another."""
-        sums = zip(self._gains, self._losses, strict=True)
-        return [self.of(rule) if gain or loss else None for rule, (gain, loss) in enumerate(sums)]
+        sums = zip(self._trusts, self._gains, self._losses, strict=True)
+        return [trust if gain or loss else None for trust, gain, loss in sums]
 
     def observe(self, decision: Decision, scores: Sequence[float], step: int, prior: float) -> None:
         """`scores` are the learner's own preferences, in logits."""
         weight, score = (step + 1) ** self._recency, scores.__getitem__
+        gains, losses = self._gains, self._losses
         for rule, advised, others in self._contests_of(decision):
             if others:
                 lead = max(map(score, advised)) - max(map(score, others))
-                self._gains[rule] += weight * (prior + (lead > 0) * lead * len(others))
-                self._losses[rule] -= weight * (lead < 0) * lead
+                gains[rule] += weight * (prior + (lead > 0) * lead * len(others))
+                losses[rule] -= weight * (lead < 0) * lead
+                self._trusts[rule] = 1.0 if gains[rule] >= losses[rule] else gains[rule] / losses[rule]
 
     def masks(self, decision: Decision) -> np.ndarray:
         """The decision's, in which each advised action has the trust of its most trusted rule."""
-        contests, masks = self._contests_of(decision), decision.masks
-        trusts = [self.of(rule) for rule, _, _ in contests]
-        if min(trusts, default=1) < 1:
-            masks = masks.copy()
-            for trust, (_, advised, _) in sorted(zip(trusts, contests, strict=True)):
-                for index in advised:
-                    masks[1, index] = max(trust, _LEAST)
+        contests, trusts = self._contests_of(decision), self._trusts
+        for rule, _, _ in contests:
+            if trusts[rule] < 1:
+                break
+        else:
+            return decision.masks
+        masks = decision.masks.copy()
+        for rule, advised, _ in sorted(contests, key=lambda contest: trusts[contest[0]]):
+            for index in advised:
+                masks[1, index] = max(trusts[rule], _LEAST)
         return masks
 
     def _contests_of(self, decision: Decision) -> list[Contest]:

@@ -21,8 +21,8 @@ def play(levels, outcome, episodes, prior=0.0):
     steps = [0, 0, 0]
     for _ in range(episodes):
         levels.begin(0)
-        total, length = outcome(levels.level(0), levels.is_trial(0))
-        steps[levels.level(0)] += length
+        total, length = outcome(levels.playing[0], levels.trials == [0])
+        steps[levels.playing[0]] += length
         levels.end(0, total, length, prior)
     return np.array(steps) / sum(steps)
 
@@ -46,7 +46,7 @@ def test_the_best_level_is_found_in_any_units_and_gets_most_of_the_steps(best, s
         return shift + scale * random.gauss(3 * (level == best), 1), 5 + 100 * (level == OFF)
 
     shares = play(levels, outcome, 1000)
-    assert levels.best == best and shares[best] > 0.5
+    assert levels.best == best == shares.argmax()
     assert shares[best + 1 :].sum() < 0.1 and all(shares[:best] > 0.15)
 
 
@@ -80,6 +80,48 @@ def test_an_on_policy_learner_meets_the_full_level_only_in_trials():
     assert levels.best == FULL and (FULL, True) in played and (FULL, False) not in played
 
 
+def test_the_network_keeps_a_level_that_leads_by_little_however_wildly_another_plays():
+    levels, random = Levels(1, 0.33, 2, on_policy=False), Random(0)
+    play(levels, lambda level, _: (random.gauss(*[(-9000, 9000), (700, 50), (800, 50)][level]), 30), 300)
+    assert levels.best == FULL
+
+
+def test_a_replaying_learner_keeps_exploring_without_advice_that_leads_to_a_dead_end(make, doors):
+    levels = Levels(1, 0.33, 2, on_policy=False)
+    play(levels, lambda level, _: (level, 10), 1000)
+    assert 0.25 < levels.unadvised_steps / levels.steps < 0.35
+
+    learner = make(hyperparams={"exploration_steps": 100, "exploration_final_eps": 0}, **doors("go(0)."))
+    learner.advance(110)
+    own = learner.guide.levels
+    for level, rate in ((FULL, 0), (OFF, 1 - own.unadvised_steps / 100)):
+        own.playing[0] = level
+        learner._prefer()
+        assert learner.exploration_rate == pytest.approx(rate) and own.unadvised_steps < 100
+
+
+def test_an_on_policy_learners_trials_grow_rare():
+    for prior, share in ((1, 0.33), (0, 0.33**2)):
+        levels, trials = Levels(1, 0.33, 2, on_policy=True), []
+        play(levels, lambda level, trial, seen=trials: (seen.append(trial) or level, 10), 1000, prior)
+        assert np.mean(trials) == pytest.approx(share, abs=0.01)
+
+
+def test_rehearsals_leave_a_policys_own_logits_where_they_were(make, doors):
+    hyperparams = {"n_steps": 64, "n_envs": 1, "advice_rehearsals": 4, "learning_rate": 0.01}
+    options = {"env_kwargs": {"view": "multi"}, "allowed": "none"}
+    learner = make("ppo", hyperparams=hyperparams, **options, **doors("go(A) if good(A)."))
+    learner.policy.action_net.weight.data.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
+    learner._update = lambda rows: learner._note_log_probabilities()
+    learner.advance(63)
+    obs = learner.rollout.obs[:64].copy()
+    before, _ = learner.advice_head(obs)
+    learner.input_range = None
+    learner.advance(64)
+    after, advice = learner.advice_head(obs)
+    assert np.ptp(after - before, axis=1).mean() < 0.05 and np.ptp(advice, axis=1).mean() > 4
+
+
 def test_trust_is_the_ratio_of_a_rules_leads_to_its_losses():
     fired = (0, frozenset({5})), (1, frozenset({6})), (2, frozenset({7}))
     decision = Decision.build(range(5, 9), advice={5, 6}, forbidden={7}, fired=fired)
@@ -94,7 +136,7 @@ def test_trust_is_the_ratio_of_a_rules_leads_to_its_losses():
 
 def test_the_head_learns_a_lead_of_bonus_times_trust_and_none_where_the_rules_are_silent():
     allowed, advised = torch.ones(2, 3), torch.tensor([[1, 0.5, 0], [0, 0, 0]])
-    head, logits = (4 * advised + 7).requires_grad_(), torch.randn(2, 3, requires_grad=True)
+    head, logits = (advised + 7).requires_grad_(), torch.randn(2, 3, requires_grad=True)
     teach(Prediction(logits, allowed, advised, torch.ones(()), head=head, bonus=4.0)).backward()
     assert head.grad.abs().max() < 1e-6 and not logits.grad.any()
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from kbrl_cli.algos.updates.descent import Rate, call_with_head, chosen
-from kbrl_cli.injection.behaviour import behaviour
+from kbrl_cli.injection.behaviour import behaviour, restricted
 from kbrl_cli.injection.losses import AuxiliaryLoss, Prediction
 from kbrl_cli.injection.steering import Steering
 
@@ -28,7 +28,8 @@ class PolicyLoss:
     """A2C (Mnih et al. 2016) or, if `clipped`, PPO (Schulman et al. 2017), as SB3 has them.
 
     The network gives (logits, values). A pick below 0 pads a short batch, and counts for nothing. The tables
-    are the rollout's and, if the layer `head` has an advice head, what that added to the logits.
+    are the rollout's and, if the layer `head` has an advice head, what that added to the logits. In a
+    rehearsal, the last table has instead the network's own logits, which are held where they were.
     """
 
     network: nn.Module
@@ -64,9 +65,8 @@ class PolicyLoss:
             self.network, weights, obs, self.head, actions, rates[Rate.TEACH]
         )
         log_policy, log_probability = self.log_probabilities(logits, masks, steps)
-        if (
-            added
-        ):  # the entropy is that of the network's own policy, so that it does not work against the advice
+        # The entropy stays that of the network's own policy, so that it does not work against the advice.
+        if added:
             _, log_probability = self.log_probabilities(logits + added[0], masks, steps)
         advantages, old_values = steps[:, Column.ADVANTAGE], steps[:, Column.VALUE]
         returns = advantages + old_values
@@ -95,4 +95,8 @@ class PolicyLoss:
         prediction = Prediction(
             logits, masks[:, 0], masks[:, 1], rates[Rate.TEACH], mean, False, head, rates[Rate.ADVICE_BONUS]
         )
-        return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * self.auxiliary(prediction), statistics
+        auxiliary = self.auxiliary(prediction)
+        if added:  # as in the auxiliary phase of Cobbe et al. 2021, since the head shares the hidden layers
+            moved = restricted(logits, masks[:, 0]) - restricted(added[0], masks[:, 0])
+            auxiliary = auxiliary + (1 - rates[Rate.REINFORCE]) * mean((masks[:, 0] * moved).square().sum(-1))
+        return rates[Rate.REINFORCE] * loss + mean(advantages.abs()) * auxiliary, statistics
