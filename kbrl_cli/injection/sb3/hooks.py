@@ -3,18 +3,20 @@
 Nothing is subclassed, and the hooks stay out of saved files, so a model loads without kbrl.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from copy import copy
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from sb3_contrib import QRDQN
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common import buffers
+from stable_baselines3.common.distributions import CategoricalDistribution
 from stable_baselines3.common.vec_env import VecEnv
 from torch import Tensor
+from torch.distributions import Categorical
 
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.behaviour import behaviour, masked_values, target_mask
@@ -153,6 +155,32 @@ def _sample_with_masks(buffer: Any, rows: np.ndarray, env: Any) -> tuple[Any, Te
     return type(buffer)._get_samples(buffer, rows, env), masks[""] if keyed else masks
 
 
+class _Logits(CategoricalDistribution):
+    """Only keeps the logits. Drawing and scoring as SB3 does would be wasted, and takes a third of a step."""
+
+    logits: Tensor
+
+    @property
+    def distribution(self) -> Categorical:  # type: ignore[override]
+        return Categorical(logits=self.logits)
+
+    @distribution.setter
+    def distribution(self, _: None) -> None: ...
+
+    def proba_distribution(self, action_logits: Tensor) -> Self:
+        self.logits = action_logits
+        return self
+
+    def log_prob(self, actions: Tensor) -> Tensor:
+        return actions
+
+    def entropy(self) -> Tensor:
+        return self.logits
+
+    def sample(self) -> Tensor:
+        return self.logits.argmax(1)
+
+
 class PolicyHooks(Hooks):
     """PPO and A2C: the probability with which an action was really taken, in rollout and update alike."""
 
@@ -163,23 +191,25 @@ class PolicyHooks(Hooks):
         start = model.num_timesteps
         self.masks = np.zeros((buffer.buffer_size, buffer.n_envs, 2, model.action_space.n), np.float32)
         self.probabilities = np.zeros((buffer.buffer_size, buffer.n_envs), np.float32)
+        steps: list[tuple[Tensor, Tensor]] = []
 
         def forward(obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
-            actions, values, log_probs = type(policy).forward(policy, obs, deterministic)
-            row = buffer.pos
-            if (
-                buffer.full
-                or model.num_timesteps != start + row * buffer.n_envs
-                or len(values) != buffer.n_envs
-            ):
-                return actions, values, log_probs  # Not the rollout's own call, but another callback's.
+            row, size = buffer.pos, len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
+            if buffer.full or model.num_timesteps != start + row * buffer.n_envs or size != buffer.n_envs:
+                return type(policy).forward(policy, obs, deterministic)  # for another callback
+            (_, values, _), logits = self._with_logits(type(policy).forward, obs)
             now = self.env.get_attr("situation")
             self.masks[row] = [self.guide.steering.masks(situation) for situation in now]
             self.probabilities[row] = self.guide.probability(model.num_timesteps)
-            preferences = softmax_sample(policy.action_dist.distribution.logits.cpu().numpy(), self.generator)
-            chosen = self._choose(now, preferences, [False] * len(now))
-            actions = buffer.to_torch(chosen)
-            return actions, values, self._score(actions, self.masks[row], self.probabilities[row])[0]
+            preferences = softmax_sample(logits.cpu().numpy(), self.generator)
+            actions = buffer.to_torch(self._choose(now, preferences, [False] * len(now)))
+            steps[row:] = [(logits, actions)]
+            if row + 1 < buffer.buffer_size:  # Scoring the whole rollout costs about what one step would.
+                return actions, values, torch.zeros(size)
+            masks, probabilities = np.concatenate(self.masks), self.probabilities.ravel()
+            log_probs, _ = self._score(*map(torch.cat, zip(*steps, strict=True)), masks, probabilities)
+            buffer.log_probs.flat = log_probs.cpu().numpy()
+            return actions, values, log_probs[-size:]
 
         with _replaced(policy, "forward", forward):
             return self.stock.collect_rollouts(model, *args, **kwargs)
@@ -195,8 +225,8 @@ class PolicyHooks(Hooks):
             return type(buffer)._get_samples(buffer, drawn)
 
         def evaluate_actions(obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-            values, *_ = type(policy).evaluate_actions(policy, obs, actions)
-            return values, *self._score(actions, masks[rows], probabilities[rows])
+            (values, *_), logits = self._with_logits(type(policy).evaluate_actions, obs, actions)
+            return values, *self._score(logits, actions, masks[rows], probabilities[rows])
 
         with (
             _replaced(buffer, "_get_samples", get_samples),
@@ -204,9 +234,21 @@ class PolicyHooks(Hooks):
         ):
             self.stock.train(self.model)
 
-    def _score(self, actions: Tensor, masks: np.ndarray, probabilities: np.ndarray) -> tuple[Tensor, Tensor]:
-        """The actions' log-probabilities and the shielded entropy, just after a pass through the policy."""
-        logits = self.model.policy.action_dist.distribution.logits
+    def _with_logits(self, method: Callable[..., Any], *args: Any) -> tuple[Any, Tensor]:
+        """What one of the policy's methods gives, of which only the values count, and the logits."""
+        policy, own = self.model.policy, self.model.policy.action_dist
+        if type(own) is not CategoricalDistribution:
+            return method(policy, *args), own.distribution.logits
+        vars(policy)["action_dist"] = kept = _Logits(own.action_dim)
+        try:
+            return method(policy, *args), kept.logits
+        finally:
+            vars(policy)["action_dist"] = own
+
+    def _score(
+        self, logits: Tensor, actions: Tensor, masks: np.ndarray, probabilities: np.ndarray
+    ) -> tuple[Tensor, Tensor]:
+        """The actions' log-probabilities and the shielded entropy."""
         log_policy, acted = behaviour(
             self.guide.steering, logits, *map(logits.new_tensor, (masks, probabilities))
         )
