@@ -21,6 +21,7 @@ from pathlib import Path
 # NumPy starts its threads as it is imported, and pinning this one later would not hold them.
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
+import answers
 import commands
 import interface
 import torch
@@ -30,7 +31,7 @@ from sides import ROOT
 
 from kbrl_cli.sweeps.origin import code_version, hardware
 
-GROUPS = training.GROUPS | interface.GROUPS | commands.GROUPS
+GROUPS = training.GROUPS | interface.GROUPS | commands.GROUPS | answers.GROUPS
 HEADINGS = ("case", "what", "unit", "kbrl", "peer", "its figure", "ratio", "target", "met")
 
 
@@ -87,7 +88,9 @@ def cells(name: str, row: Row) -> list[str]:
     ratio = "" if row.ratio is None else f"{row.ratio:.{2 if row.ratio < 10 else 1}f}×"
     target = met = ""
     if row.target is not None:
-        target = f"{row.target.kind} {row.target.value:g}{' s' if row.target.kind == 'limit' else '×'}"
+        target = (
+            f"{row.target.kind} {row.target.value:g}{f' {row.unit}' if row.target.kind == 'limit' else '×'}"
+        )
         met = "yes" if row.met else "**no**"
     return [name, row.what, row.unit, figure(row.ours), row.peer, figure(row.theirs), ratio, target, met]
 

@@ -5,14 +5,14 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
-SECONDS, BYTES, STEPS_A_SECOND = "s", "bytes", "steps/s"
+SECONDS, BYTES, PERCENT, STEPS_A_SECOND = "s", "bytes", "%", "steps/s"
 
 
 @dataclass(frozen=True)
 class Options:
     seconds: float  # how long each side is timed for
     device: str  # where both sides train on pixels
-    cores: frozenset[int]  # all that may be used, of which only a sweep with two jobs gets more than one
+    cores: frozenset[int]  # all that may be used, of which only a case with two jobs gets more than one
 
 
 class Target(NamedTuple):
