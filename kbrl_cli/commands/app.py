@@ -1,6 +1,5 @@
 """The `kbrl` command: its subcommands and exit codes."""
 
-import atexit
 import gc
 import io
 import os
@@ -91,9 +90,7 @@ for _name in COMMANDS:
 def main() -> None:
     # Before NumPy is imported. Its threads only slow a small network's products down.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    # Searching PyTorch's modules for garbage takes a quarter of their import, and as long again at the exit.
-    gc.set_threshold(100_000)
-    atexit.register(gc.freeze)
+    gc.set_threshold(100_000)  # Searching PyTorch's modules for garbage takes a quarter of their import.
     stop_on_signals()
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

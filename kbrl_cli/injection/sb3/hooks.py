@@ -161,11 +161,11 @@ class _Logits(CategoricalDistribution):
     logits: Tensor
 
     @property
-    def distribution(self) -> Categorical:  # type: ignore[override]
+    def distribution(self) -> Categorical:
         return Categorical(logits=self.logits)
 
     @distribution.setter
-    def distribution(self, _: None) -> None: ...
+    def distribution(self, _: Any) -> None: ...
 
     def proba_distribution(self, action_logits: Tensor) -> Self:
         self.logits = action_logits
@@ -207,7 +207,8 @@ class PolicyHooks(Hooks):
             if row + 1 < buffer.buffer_size:  # Scoring the whole rollout costs about what one step would.
                 return actions, values, torch.zeros(size)
             masks, probabilities = np.concatenate(self.masks), self.probabilities.ravel()
-            log_probs, _ = self._score(*map(torch.cat, zip(*steps, strict=True)), masks, probabilities)
+            all_logits, all_actions = map(torch.cat, zip(*steps, strict=True))
+            log_probs, _ = self._score(all_logits, all_actions, masks, probabilities)
             buffer.log_probs.flat = log_probs.cpu().numpy()
             return actions, values, log_probs[-size:]
 
