@@ -35,6 +35,7 @@ _SECONDS, _FEWEST_STEPS = 0.5, 5
 # A second copy is reset before each of these steps, as an evaluation's is in the middle of training.
 _DISTURBED_STEPS = (0, 2, 10)
 _OTHER_SEEDS = (101, 102, 103)
+_SLOW_SECONDS = 0.001  # A step that takes this long repays the messages to another process.
 
 
 class Traits(NamedTuple):
@@ -44,8 +45,8 @@ class Traits(NamedTuple):
     """Copies in one process were seen to leave each other alone."""
     drifting: bool = False
     """A wrapper's observations depend on earlier episodes."""
-    step_seconds: float | None = None
-    """Known only if any copy, in any process, was seen to play a seed's episode alike."""
+    step_seconds: float = 0.0
+    """0 unless a step is slow, and any copy in any process would play a seed's episode alike."""
 
 
 class _Sight(NamedTuple):
@@ -54,7 +55,6 @@ class _Sight(NamedTuple):
     unwrapped: bytes
     wrapped: bytes
     outcome: tuple[Any, ...]
-    portable: bool  # whether all of `info` could be sent from another process
 
 
 def probe(knowledge: Knowledge) -> Traits:
@@ -95,9 +95,10 @@ def _probe(knowledge_json: str, _folder: Path) -> Traits:
 def _find_traits(knowledge: Knowledge) -> Traits:
     with _open(knowledge) as task:
         first = _briefly(_play(task))
-        moments, again = [], []
+        moments, infos, again = [], [], []
         for sight in islice(_play(task), len(first)):
             moments.append(time.perf_counter())
+            infos.append(task.info)
             again.append(sight)
         stack = layers(task.env)
     independent = _is_undisturbed(knowledge, first)
@@ -113,9 +114,11 @@ def _find_traits(knowledge: Knowledge) -> Traits:
     )
     # If the seed has an effect, what does not repeat is taken for a curriculum.
     obeys_seed = normalises or repeats or _in_a_new_copy(knowledge, len(first), _OTHER_SEEDS[0]) != first
-    alike = independent and first == again and all(sight.portable for sight in first)
+    seconds = float(np.median(np.diff(moments))) if len(moments) > 1 else 0.0
+    is_slow = seconds >= _SLOW_SECONDS and not is_atari(stack[0])
+    moves = is_slow and independent and first == again and all(map(can_travel, infos))
     return Traits(
-        step_seconds=float(np.median(np.diff(moments))) if alike and not is_atari(stack[0]) else None,
+        step_seconds=seconds if moves else 0.0,
         seeded=copies_agree and obeys_seed and not (wrappers_drift and adds_noise),
         # Each Atari game has an emulator of its own, which the rules read.
         independent=independent or is_atari(stack[0]),
@@ -195,7 +198,7 @@ def _sight(task: Task, over: bool = False) -> _Sight:
     pickler = pickle.Pickler(content)
     pickler.fast = True  # equal values then give equal bytes, whichever of their parts are one object
     pickler.dump(base.observation)
-    return _Sight(content.getvalue(), task.obs.tobytes(), (base.total_reward, over), can_travel(task.info))
+    return _Sight(content.getvalue(), task.obs.tobytes(), (base.total_reward, over))
 
 
 def _has_own_generator(wrapper: gym.Wrapper) -> bool:

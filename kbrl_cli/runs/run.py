@@ -19,8 +19,7 @@ from kbrl_cli.runs.updates import refuse_no_update
 
 # The most bytes of compressed replay that a finished run keeps: one of many, and one on its own.
 KEEP_IN_SWEEP, KEEP_ALONE = 8 * 2**20, 500 * 2**20
-# A process repays its messages where a step takes this long, and its start where all of them do.
-SLOW_STEP_SECONDS, SLOW_RUN_SECONDS = 0.001, 15
+SLOW_RUN_SECONDS = 15  # Steps that take this long in all repay the start of a few processes.
 
 
 def refuse_futile(settings: RunSettings) -> None:
@@ -53,14 +52,10 @@ def execute(
         # Without the folder's name, so that a sweep tells once of a cause that its runs share.
         with failing_as("training"):
             traits = probe(settings)
-            in_parallel = jobs > 1 and _is_slow(traits.step_seconds or 0, settings.steps)
+            in_parallel = jobs > 1 and traits.step_seconds * settings.steps >= SLOW_RUN_SECONDS
             count = n_envs + side_by_side(settings, episodes, jobs if in_parallel else 0)
             with open_tasks(settings, count, settings.enforced, in_parallel=in_parallel) as tasks:
                 training = Training(settings, folder, tasks[:n_envs], tasks[n_envs:])
                 return training.run(on_progress, keep, traits.seeded)
     except StateError as error:
         raise RunError(str(error)) from error
-
-
-def _is_slow(step_seconds: float, steps: int) -> bool:
-    return step_seconds >= SLOW_STEP_SECONDS and step_seconds * steps >= SLOW_RUN_SECONDS

@@ -46,10 +46,11 @@ def test_only_a_simulator_that_plays_alike_anywhere_is_timed(project):
     from kbrl_cli.runs.settings import resolve_knowledge
 
     def seconds(name, **kwargs):
-        return probe(resolve_knowledge(env=f"own.py:{name}", env_kwargs=kwargs)).step_seconds
+        slowed = {"env_kwargs": kwargs, "env_wrapper": ["own.py:Slowed"]}
+        return probe(resolve_knowledge(env=f"own.py:{name}", **slowed)).step_seconds
 
-    assert seconds("Slow") > 0.001
-    assert [seconds("Slow", handle=True), seconds("School"), seconds("Traffic")] == [None] * 3
+    assert seconds("Shift") > 0.001
+    assert [seconds("Slow", handle=True), seconds("School"), seconds("Traffic")] == [0] * 3
 
 
 def test_a_step_that_is_left_behind_is_not_taken_for_the_next_answer(project):

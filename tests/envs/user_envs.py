@@ -267,3 +267,9 @@ class Slow(gym.Env):
         Path(f"stepped-{os.getpid()}").touch()
         self.place = self.place + np.float32([np.mean(action) - 1, self.np_random.normal()])
         return self.place, -abs(self.place[0]), self.np_random.random() < 0.2, False, self.info
+
+
+class Slowed(gym.Wrapper):
+    def step(self, action):
+        time.sleep(0.0011)
+        return self.env.step(action)
