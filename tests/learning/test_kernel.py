@@ -28,7 +28,8 @@ def cache(tmp_path, monkeypatch):
 @pytest.fixture
 def trained(make, doors):
     def learner_after_some_updates(algo, compile, method="teach", steps=96, **hyperparams):
-        hyperparams = {"scale_inputs": True} | hyperparams
+        # With a tiny ε, Adam makes a whole step of the rounding error in a gradient that cancels.
+        hyperparams = {"scale_inputs": True, "optimizer_eps": 1e-4} | hyperparams
         learner = make(algo, hyperparams=hyperparams, compile=compile, method=method, **doors())
         learner.advance(steps if algo == "a2c" else min(steps, 72))
         return learner.optimiser

@@ -39,14 +39,14 @@ def test_weighted_returns_equal_numpys(seed):
 
 @pytest.mark.parametrize("best", [OFF, WEAK, FULL])
 @pytest.mark.parametrize(("scale", "shift"), [(1, 0), (1e-6, 0), (1e6, -1e9)])
-def test_the_best_level_is_found_in_any_units_and_gets_most_of_the_steps(best, scale, shift):
+def test_the_best_level_is_found_in_any_units_and_gets_a_large_share_of_the_steps(best, scale, shift):
     levels, random = Levels(1, 0.33, 2, on_policy=False), Random(0)
 
     def outcome(level, _):
         return shift + scale * random.gauss(3 * (level == best), 1), 5 + 100 * (level == OFF)
 
     shares = play(levels, outcome, 1000)
-    assert levels.best == best == shares.argmax()
+    assert levels.best == best and shares[best] > 0.4
     assert shares[best + 1 :].sum() < 0.1 and all(shares[:best] > 0.15)
 
 

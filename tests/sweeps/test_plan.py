@@ -212,7 +212,7 @@ def test_more_seeds_find_the_same_default_folder():
 
 def test_jobs_that_do_not_fit_together_are_refused_if_chosen_and_else_reduced(monkeypatch, caplog):
     monkeypatch.setattr(local.psutil, "virtual_memory", lambda: SimpleNamespace(available=10 * 2**30))
-    monkeypatch.setattr(local, "cores", lambda: 4)
+    monkeypatch.setattr("kbrl_cli.cores.cores", lambda: 4)
     needs = [4 * 2**30] * 6
     with pytest.raises(UserError, match=r"4 runs at once need 16.0 GiB .* 10.0 GiB is free: give --jobs 2"):
         local.ThisMachine(4).fit(needs)
