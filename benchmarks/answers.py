@@ -37,12 +37,12 @@ def slow_simulator(options: Options) -> list[Row]:
     pinned, cores = os.sched_getaffinity(0), sorted(options.cores)[-2:]
     os.sched_setaffinity(0, cores)
     try:
-        (one, alone, expected), (two, together, found) = (timed(f"{HIGHWAY} -n 512 -j {j}") for j in (1, 2))
+        (one, alone, expected), (two, together, found) = (timed(f"{HIGHWAY} -n 1024 -j {j}") for j in (1, 2))
     finally:
         os.sched_setaffinity(0, pinned)
     if found != expected:
         raise RuntimeError("the two runs' evaluations differ")
-    what, peer = f"highway-fast-v0, ppo, 512 steps on {len(cores)} cores", "`--jobs 1`"
+    what, peer = f"highway-fast-v0, ppo, 1,024 steps on {len(cores)} cores", "`--jobs 1`"
     return [
         Row(
             f"{what}, training", together["train_seconds"], peer, alone["train_seconds"], floor(1.7), SECONDS
