@@ -8,6 +8,7 @@ from kbrl_cli.errors import UserError, unknown
 from kbrl_cli.injection.method_settings import MethodSettings
 
 Count = Annotated[int, Field(ge=1)]
+Growth = Annotated[float, Field(ge=0, le=100)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Positive = Annotated[float, Field(gt=0)]
 NonNegative = Annotated[float, Field(ge=0)]

@@ -199,11 +199,7 @@ class Learner(BaseAlgorithm):
                 indices = range(env_index, n_envs)[: until - self.num_timesteps]
                 for index, action in zip(indices, self._plan(indices), strict=True):
                     tasks[index].begin_step(action)
-            if planned:
-                action, p = planned.popleft()
-            else:
-                p = guide.probability(self.num_timesteps, env_index)
-                action = guide.choose(task, self._preferences[env_index], p, self._exploring[env_index])
+            action, p = planned.popleft() if planned else self._choose(env_index, self.num_timesteps)
             progress = task.progress
             reward, terminated, truncated = task.step(action)
             self.num_timesteps += 1
@@ -230,22 +226,22 @@ class Learner(BaseAlgorithm):
 
     def _choose_all_but_last(self) -> None:
         """Make the choices that do not yet step the environments. They earn nothing, and take no time."""
-        guide, step = self.guide, self.num_timesteps
         for _ in range(self.n_choices - 1):
             self._prefer()
             for env_index, task in enumerate(self.tasks):
-                p = guide.probability(step + env_index, env_index)
-                action = guide.choose(task, self._preferences[env_index], p, self._exploring[env_index])
+                action, p = self._choose(env_index, self.num_timesteps + env_index)
                 task.step(action)
                 self._store(env_index, task, action, p, 0.0, False, False)
 
     def _plan(self, indices: range) -> list[int]:
         """Choose these environments' actions ahead of their turns, so that they can step at once."""
-        for step, index in enumerate(indices, self.num_timesteps):
-            p = self.guide.probability(step, index)
-            action = self.guide.choose(self.tasks[index], self._preferences[index], p, self._exploring[index])
-            self._planned.append((action, p))
+        self._planned += (self._choose(index, step) for step, index in enumerate(indices, self.num_timesteps))
         return [action for action, _ in self._planned]
+
+    def _choose(self, index: int, step: int) -> tuple[int, float]:
+        """An environment's next action, and the chance that advice applied to it."""
+        p = self.guide.probability(step, index)
+        return self.guide.choose(self.tasks[index], self._preferences[index], p, self._exploring[index]), p
 
     def dump_logs(self, iteration: int = 0) -> None:
         """Write the latest figures to the logger, under SB3's tags."""

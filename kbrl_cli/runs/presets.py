@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from kbrl_cli.algos.hyperparams import ALGOS, Count, combine, invalid_setting
+from kbrl_cli.algos.hyperparams import ALGOS, Count, Growth, combine, invalid_setting
 from kbrl_cli.bundled import EXPERIMENTS
 from kbrl_cli.envs.catalog import builtin_name, is_atari
 from kbrl_cli.envs.config import EnvConfig
@@ -36,7 +36,7 @@ class _RunTable(BaseModel):
     steps: Count = 1
     max_episodes: Count | None = None
     eval_freq: Count = 1
-    eval_growth: Annotated[float, Field(ge=0, le=100)] | None = None
+    eval_growth: Growth | None = None
     eval_unit: str = ""
     eval_episodes: Count = 1
     eval_max_steps: Count | None = None

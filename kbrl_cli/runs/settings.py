@@ -8,7 +8,15 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, Field, ValidationError
 
-from kbrl_cli.algos.hyperparams import ALGOS, EPSILON_GREEDY, ON_POLICY, Count, combine, invalid_setting
+from kbrl_cli.algos.hyperparams import (
+    ALGOS,
+    EPSILON_GREEDY,
+    ON_POLICY,
+    Count,
+    Growth,
+    combine,
+    invalid_setting,
+)
 from kbrl_cli.envs.config import EnvConfig
 from kbrl_cli.envs.conversion import Conversion
 from kbrl_cli.envs.known_wrappers import is_known_wrapper
@@ -105,7 +113,7 @@ class RunSettings(Knowledge):
     steps: Count
     max_episodes: Count | None = None
     eval_freq: Count
-    eval_growth: Annotated[float, Field(ge=0, le=100)] | None = None
+    eval_growth: Growth | None = None
     eval_unit: Literal["steps", "episodes"] = "steps"
     eval_episodes: Count
     eval_max_steps: Count | None = None

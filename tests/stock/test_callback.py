@@ -97,7 +97,11 @@ def test_a_forbidden_next_actions_value_never_reaches_the_target(doors, kind, ou
 
 
 class Rollouts(BaseCallback):
+    def _on_rollout_start(self):
+        self.shown = []
+
     def _on_step(self):
+        self.shown += self.locals["log_probs"].exp().tolist()
         self.model.policy(torch.zeros(2, 2))  # A user's own look at the policy must disturb nothing.
         return True
 
@@ -119,6 +123,7 @@ def test_actions_are_drawn_with_the_stored_probability(doors, method):
     expected = (np.array([0, 0.1, 0.3, 0.6]) + steered) / 2
     actions = seen.actions.astype(int)
     assert seen.probabilities == pytest.approx(expected[actions], abs=1e-6)
+    assert seen.shown == pytest.approx(expected[actions], abs=1e-6)
     assert np.bincount(actions) / len(actions) == pytest.approx(expected, abs=0.03)
     entropy = -sum(p * np.log(p) for p in (0.1, 0.3, 0.6))
     assert -model.logger.name_to_value["train/entropy_loss"] == pytest.approx(entropy, abs=1e-5)

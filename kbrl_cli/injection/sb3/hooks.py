@@ -33,12 +33,15 @@ _BUFFERS = (
 
 
 @contextmanager
-def _replaced(owner: object, name: str, method: Any) -> Iterator[None]:
-    vars(owner)[name] = method
+def _replaced(owner: object, name: str, value: Any) -> Iterator[None]:
+    own = vars(owner)
+    before = {name: own[name]} if name in own else {}
+    own[name] = value
     try:
         yield
     finally:
-        del vars(owner)[name]
+        del own[name]
+        own.update(before)
 
 
 def action_scores(model: Any, obs: Any) -> np.ndarray:
@@ -191,7 +194,6 @@ class PolicyHooks(Hooks):
         start = model.num_timesteps
         self.masks = np.zeros((buffer.buffer_size, buffer.n_envs, 2, model.action_space.n), np.float32)
         self.probabilities = np.zeros((buffer.buffer_size, buffer.n_envs), np.float32)
-        steps: list[tuple[Tensor, Tensor]] = []
 
         def forward(obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
             row, size = buffer.pos, len(next(iter(obs.values())) if isinstance(obs, dict) else obs)
@@ -203,14 +205,7 @@ class PolicyHooks(Hooks):
             self.probabilities[row] = self.guide.probability(model.num_timesteps)
             preferences = softmax_sample(logits.cpu().numpy(), self.generator)
             actions = buffer.to_torch(self._choose(now, preferences, [False] * len(now)))
-            steps[row:] = [(logits, actions)]
-            if row + 1 < buffer.buffer_size:  # Scoring the whole rollout costs about what one step would.
-                return actions, values, torch.zeros(size)
-            masks, probabilities = np.concatenate(self.masks), self.probabilities.ravel()
-            all_logits, all_actions = map(torch.cat, zip(*steps, strict=True))
-            log_probs, _ = self._score(all_logits, all_actions, masks, probabilities)
-            buffer.log_probs.flat = log_probs.cpu().numpy()
-            return actions, values, log_probs[-size:]
+            return actions, values, self._score(logits, actions, self.masks[row], self.probabilities[row])[0]
 
         with _replaced(policy, "forward", forward):
             return self.stock.collect_rollouts(model, *args, **kwargs)
@@ -240,11 +235,8 @@ class PolicyHooks(Hooks):
         policy, own = self.model.policy, self.model.policy.action_dist
         if type(own) is not CategoricalDistribution:
             return method(policy, *args), own.distribution.logits
-        vars(policy)["action_dist"] = kept = _Logits(own.action_dim)
-        try:
+        with _replaced(policy, "action_dist", kept := _Logits(own.action_dim)):
             return method(policy, *args), kept.logits
-        finally:
-            vars(policy)["action_dist"] = own
 
     def _score(
         self, logits: Tensor, actions: Tensor, masks: np.ndarray, probabilities: np.ndarray
