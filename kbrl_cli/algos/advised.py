@@ -89,7 +89,7 @@ class Advised(Algorithm):
 
     def _set_teaching(self) -> bool:
         """Tell the update how strongly to teach the advice now; say whether at all."""
-        weight = self.guide.teach_weight(self.num_timesteps)
+        weight = self.guide.loss_weight(self.num_timesteps)
         self.optimiser.rates[Rate.TEACH] = weight
         return weight > 0
 

@@ -39,27 +39,35 @@ class EpsilonGreedy(Replaying):
         super().__init__(*args, **kwargs)
 
     def _prefer(self) -> None:
-        span = self.exploration_steps or self.exploration_fraction * self._total_timesteps
         clock = self.num_timesteps if self.exploration_clock == "all" else self.explored / self.n_choices
-        levels = self.guide.levels
-        # Without advice it explores for as long as it would with no rules.
-        if levels and OFF in levels.playing:
-            clock = min(clock, levels.unadvised_steps)
-        start, end = self.exploration_initial_eps, self.exploration_final_eps
-        self.exploration_rate = end if clock >= span else start + (end - start) * clock / span
-        rate = self.exploration_rate if self.num_timesteps >= self.learning_starts else 1.0
-        if self.n_choices > 1:  # ε is the chance that any choice of an action is random
-            rate = 1 - (1 - rate) ** (1 / self.n_choices)
-        draw = self.n_envs, self.tasks[0].n_actions, self.generator
-        if levels:
-            scores = self._current_scores()
-            self._preferences, self._exploring = epsilon_greedy(rate, lambda: scores, *draw)
-            for index in levels.trials:
-                self._preferences[index], self._exploring[index] = scores[index].tolist(), False
+        self.exploration_rate = self._scheduled_rate(clock)
+        rates = [self._chance_of_random(self.exploration_rate)] * self.n_envs
+        draw = self.tasks[0].n_actions, self.generator
+        if levels := self.guide.levels:
+            for index, level in enumerate(levels.playing):
+                if index in levels.trials:
+                    rates[index] = 0.0
+                elif level == OFF:  # which explores for as long as it would with no rules
+                    rates[index] = self._chance_of_random(
+                        self._scheduled_rate(min(clock, levels.unadvised_steps))
+                    )
+            scores = self._current_scores()  # at every step, since they judge the rules
+            self._preferences, self._exploring = epsilon_greedy(rates, lambda: scores, *draw)
         else:
-            self._preferences, self._exploring = epsilon_greedy(rate, self._current_scores, *draw)
+            self._preferences, self._exploring = epsilon_greedy(rates, self._current_scores, *draw)
         if True in self._exploring:
             self.explored += sum(self._exploring)
+
+    def _scheduled_rate(self, clock: float) -> float:
+        span = self.exploration_steps or self.exploration_fraction * self._total_timesteps
+        start, end = self.exploration_initial_eps, self.exploration_final_eps
+        return end if clock >= span else start + (end - start) * clock / span
+
+    def _chance_of_random(self, rate: float) -> float:
+        """For one choice, where `rate` is the chance that any choice of an action is random."""
+        if self.num_timesteps < self.learning_starts:
+            return 1.0
+        return rate if self.n_choices == 1 else 1 - (1 - rate) ** (1 / self.n_choices)
 
     def _figures(self) -> dict[str, float]:
         return super()._figures() | {"rollout/exploration_rate": self.exploration_rate}

@@ -137,7 +137,7 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
     def _rehearse(self, moments: Moments) -> None:
         """Teach the advice alone. Its gradients dwarf a young policy's, which shared moments would stall."""
         optimiser, size, guide, step = self.optimiser, self.rollout.size, self.guide, self.num_timesteps
-        rate = guide.settings.advice_rehearsals * guide.teach_weight(step) * guide.schedule.fade(step)
+        rate = guide.settings.advice_rehearsals * guide.loss_weight(step) * guide.schedule.fade(step)
         optimiser.rates[Rate.REINFORCE] = 0.0
         if self._added is not None:
             self._added[:] = self.scores(self.rollout.obs[:size])

@@ -5,7 +5,7 @@ from random import Random
 
 import numpy as np
 
-from kbrl_cli.injection.levels import Levels
+from kbrl_cli.injection.levels import FULL, Levels
 from kbrl_cli.injection.method_settings import MethodSettings
 from kbrl_cli.injection.methods import BASELINE, Method
 from kbrl_cli.injection.schedule import Schedule
@@ -69,7 +69,7 @@ class Guide:
         if self.method.clones:
             return self.schedule.p0 * self.teach_weight(step)
         if self.levels and env_index is not None:
-            return self.schedule.at(step) * self.levels.steering[env_index]
+            return self.schedule.at(step) * self.levels.playing[env_index] / FULL
         return self.schedule.at(step)
 
     def teach_weight(self, step: int) -> float:
@@ -79,6 +79,10 @@ class Guide:
         if not (self.method.loss and self._has_advice):
             return 0.0
         return float(step < self.settings.clone_steps) if self.method.clones else self.schedule.fade(step)
+
+    def loss_weight(self, step: int) -> float:
+        """How strongly the advice is taught: as `teach_weight`, or more while training still takes it."""
+        return self.head_weights[self.levels.highest] if self.levels else self.teach_weight(step)
 
     def masks(self, situation: Situation) -> np.ndarray:
         """What a learner stores with this state: see `Steering.masks`, and `RuleTrust.masks`."""

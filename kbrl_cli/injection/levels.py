@@ -1,6 +1,6 @@
 """How strongly advice is taken, decided by the returns of training episodes at several levels."""
 
-from math import sqrt
+from math import hypot, inf, sqrt
 from statistics import NormalDist
 
 LEVELS = OFF, WEAK, FULL = range(3)
@@ -23,10 +23,9 @@ class Returns:
         self.mean += offset * (weight / self._weight)
         self._squares += weight * offset * (value - self.mean)
 
-    @property
-    def count(self) -> float:
-        """Kish's effective sample size."""
-        return self._weight**2 / self._squared_weight
+    def count(self, weight: float) -> float:
+        """Kish's effective sample size, or less where all are old: a new return has this `weight`."""
+        return min(self._weight**2 / self._squared_weight, self._weight / weight)
 
     @property
     def variance(self) -> float:
@@ -40,26 +39,30 @@ class LevelBandit:
     `watches_lower`, the levels below the best keep theirs, to show at once when they overtake it.
     """
 
-    STATE = ("best", "shares", "_returns")
+    STATE = ("best", "shares", "_returns", "_weight")
 
     def __init__(self, top: int, share: float, watches_lower: bool) -> None:
         self.best, self.top, self._share, self._watches_lower = top, top, share, watches_lower
-        self._returns = tuple(Returns() for _ in LEVELS)
+        self._returns, self._weight = tuple(Returns() for _ in LEVELS), 1.0
         self.shares = self._shares()
 
-    @property
-    def has_compared(self) -> bool:
-        return all(returns.episodes for returns in self._returns[: self.top + 1])
+    def has_played(self, level: int) -> bool:
+        return self._returns[level].episodes > 0
 
-    def observe(self, level: int, total_reward: float, weight: float, margin: float) -> None:
-        """More advice must lead by `margin` standard errors, which may be below 0."""
-        returns = self._returns
-        returns[level].add(total_reward, weight)
-        if not (returns[OFF].episodes and returns[self.best].episodes):
+    def observe(self, level: int, total_reward: float, weight: float) -> None:
+        self._returns[level].add(total_reward, weight)
+
+    def choose(self, usual: int, margin: float, weight: float) -> None:
+        """Take the `usual` level, unless another leads by `margin` standard errors, which may be below 0.
+
+        A return would now have this `weight`.
+        """
+        returns, self._weight = self._returns, weight
+        if not (returns[usual].episodes and returns[self.best].episodes):
             return
-        self.best = OFF
-        for level in (WEAK, FULL):
-            if returns[level].episodes and self._lead(level, self.best) > margin:
+        self.best = usual
+        for level in LEVELS:
+            if level != usual and returns[level].episodes and self._lead(level, self.best) > margin:
                 self.best = level
         self.shares = self._shares()
 
@@ -75,29 +78,27 @@ class LevelBandit:
         return shares
 
     def _lead(self, level: int, other: int) -> float:
-        """In standard errors, with the two levels' variance pooled. An exact tie counts as a loss."""
+        """In standard errors, if the two levels played alike. An exact tie counts as a loss."""
         first, second = self._returns[level], self._returns[other]
-        freedom = max(1.0, first.count + second.count - 2)
-        variance = (first.count * first.variance + second.count * second.variance) / freedom
-        lead, error = first.mean - second.mean, sqrt(variance * (1 / first.count + 1 / second.count))
-        if lead and error:
-            return lead / error
-        return float("inf") if lead > 0 else -float("inf")
+        if not (lead := first.mean - second.mean):
+            return -inf
+        m, n = first.count(self._weight), second.count(self._weight)
+        variance = (m * first.variance + n * second.variance) / (m + n)
+        return lead / (hypot(sqrt(variance), lead / 2) * sqrt(1 / m + 1 / n))
 
 
 class Levels:
     """Gives each episode a level, so that each level gets its share of the steps.
 
     One bandit finds the level at which to train. But exploration hides how well a level plays, so some
-    of the steps go to *trials*: greedy episodes under a second bandit, which sets the network's level.
+    of the steps go to *trials*: greedy episodes under a second bandit, which may give the network another.
 
-    By environment, `playing` has the episode's level, and `steering` that as a share of the highest that
-    its bandit has. `trials` lists the environments that are in one.
+    By environment, `playing` has the episode's level. `trials` lists the environments that are in one.
     """
 
     STATE = (
         *("_bandits", "_arms", "_credit", "_episodes", "_prior"),
-        *("playing", "steering", "trials", "steps", "unadvised_steps"),
+        *("playing", "trials", "steps", "unadvised_steps"),
     )
 
     def __init__(self, n_envs: int, trials: float, recency: float, on_policy: bool) -> None:
@@ -109,15 +110,21 @@ class Levels:
         self._share, self._recency, self._on_policy = trials, recency, on_policy
         # An *arm* is a level, plus the number of levels if it is a trial. It is −1 until an episode begins.
         self._arms, self._credit = [-1] * n_envs, [0.0] * 2 * len(LEVELS)
-        self.playing, self.steering = [OFF] * n_envs, [0.0] * n_envs
+        self.playing = [OFF] * n_envs
         self.trials: list[int] = []
         self._episodes = self.steps = self.unadvised_steps = 0
         self._prior = 1.0
 
     @property
     def best(self) -> int:
+        """The level of the network that is evaluated and saved."""
         training, trying = self._bandits
-        return OFF if training.best == OFF and not trying.has_compared else trying.best
+        return trying.best if trying.has_played(training.best) else training.best
+
+    @property
+    def highest(self) -> int:
+        """The higher of that and the level at which to train."""
+        return max(self.best, self._bandits[0].best)
 
     def begin(self, env_index: int) -> None:
         arms, shares = self._arms, self._shares()
@@ -128,8 +135,7 @@ class Levels:
         ]
         # Among equals more advice goes first, so that good advice shows at once.
         arms[env_index] = max(reversed(range(len(owed))), key=owed.__getitem__)
-        is_trial, level = divmod(arms[env_index], len(LEVELS))
-        self.playing[env_index], self.steering[env_index] = level, level / self._bandits[is_trial].top
+        self.playing[env_index] = arms[env_index] % len(LEVELS)
         self.trials = [index for index, arm in enumerate(arms) if arm >= len(LEVELS)]
 
     def end(self, env_index: int, total_reward: float, length: int, prior: float) -> None:
@@ -140,12 +146,12 @@ class Levels:
         self.unadvised_steps += length * (played == OFF)
         for arm, share in enumerate(self._shares()):
             self._credit[arm] += length * (share - (arm == played))
-        is_trial, self._prior = played >= len(LEVELS), prior
-        # In the end the network gets the best level on average. Training takes advice only for a clear gain.
-        margin = -prior if is_trial else 1 - 2 * prior
-        self._bandits[is_trial].observe(
-            self.playing[env_index], total_reward, self.steps**self._recency, margin
-        )
+        (training, trying), self._prior, weight = self._bandits, prior, self.steps**self._recency
+        is_trial, level = divmod(played, len(LEVELS))
+        self._bandits[is_trial].observe(level, total_reward, weight)
+        # In the end training takes advice only for a clear gain, and the network gets the best mean.
+        training.choose(OFF, 1 - 2 * prior, weight)
+        trying.choose(training.best, prior, weight)
 
     def _shares(self) -> list[float]:
         (training, trying), share = self._bandits, self._share

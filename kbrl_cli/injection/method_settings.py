@@ -16,5 +16,5 @@ class MethodSettings(BaseModel):
     advice_rehearsals: Annotated[float, Field(ge=0, le=100)] = 0.25
     rule_trust: bool = True
     value_margin: Annotated[float, Field(gt=0)] = 0.1
-    clone_steps: Annotated[int, Field(ge=0)] = 3000
-    shape_penalty: Annotated[float, Field(ge=0)] = 1.0
+    clone_steps: Annotated[int, Field(ge=0)] = 1500
+    shape_penalty: Annotated[float, Field(ge=0)] = 0.2

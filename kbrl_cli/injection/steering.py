@@ -63,19 +63,15 @@ def _pick(options: Sequence[int], preferences: Sequence[float], mask: bool, rand
 
 
 def epsilon_greedy(
-    epsilon: float,
-    values: Callable[[], np.ndarray],
-    n_envs: int,
-    actions: int,
-    generator: np.random.Generator,
+    epsilons: Sequence[float], values: Callable[[], np.ndarray], actions: int, generator: np.random.Generator
 ) -> tuple[list[list[float]], list[bool]]:
     """Each environment's preferences, and whether they are random. `values` gives (n_envs, actions)."""
-    if n_envs == 1:  # the usual case, without the loops that would cost as much as a layer
-        if generator.random() < epsilon:
+    if len(epsilons) == 1:  # the usual case, without the loops that would cost as much as a layer
+        if generator.random() < epsilons[0]:
             return [generator.random(actions).tolist()], [True]
         return values().tolist(), [False]
-    exploring = [generator.random() < epsilon for _ in range(n_envs)]
-    preferences: list[list[float]] = [[]] * n_envs if all(exploring) else values().tolist()
+    exploring = [generator.random() < epsilon for epsilon in epsilons]
+    preferences: list[list[float]] = [[]] * len(epsilons) if all(exploring) else values().tolist()
     for env_index, explores in enumerate(exploring):
         if explores:
             preferences[env_index] = generator.random(actions).tolist()

@@ -91,13 +91,32 @@ def test_a_replaying_learner_keeps_exploring_without_advice_that_leads_to_a_dead
     play(levels, lambda level, _: (level, 10), 1000)
     assert 0.25 < levels.unadvised_steps / levels.steps < 0.35
 
-    learner = make(hyperparams={"exploration_steps": 100, "exploration_final_eps": 0}, **doors("go(0)."))
-    learner.advance(110)
-    own = learner.guide.levels
-    for level, rate in ((FULL, 0), (OFF, 1 - own.unadvised_steps / 100)):
-        own.playing[0] = level
+    hyperparams = {"exploration_steps": 100, "exploration_final_eps": 0, "learning_starts": 0, "n_envs": 3}
+    learner = make(hyperparams=hyperparams, **doors("go(0)."))
+    learner.advance(111)
+    own, explored = learner.guide.levels, []
+    own.playing, own.trials, own.unadvised_steps = [FULL, OFF, OFF], [2], 40
+    for _ in range(1000):
         learner._prefer()
-        assert learner.exploration_rate == pytest.approx(rate) and own.unadvised_steps < 100
+        explored.append(learner._exploring)
+    assert np.mean(explored, axis=0) == pytest.approx([0, 0.6, 0], abs=0.05)
+
+
+@pytest.mark.parametrize(("on_policy", "level"), [(False, FULL), (True, WEAK)])
+def test_the_network_has_trainings_level_while_trials_tell_nothing(on_policy, level):
+    levels = Levels(1, 0.33, 2, on_policy)
+    assert levels.best == level
+    play(levels, lambda level, trial: (-600 if trial else level, 10), 100, prior=0.5)
+    assert levels.best == level
+
+
+def test_an_old_trial_stops_overruling_training():
+    levels = Levels(1, 0.33, 2, on_policy=True)
+    play(levels, lambda level, trial: (-level if trial else level, 10), 20, prior=1)
+    assert (levels.best, levels.highest) == (OFF, WEAK)
+    levels.playing[0] = levels._arms[0] = WEAK
+    levels.end(0, WEAK, 5000, 1)
+    assert levels.best == WEAK
 
 
 def test_an_on_policy_learners_trials_grow_rare():
@@ -108,7 +127,7 @@ def test_an_on_policy_learners_trials_grow_rare():
 
 
 def test_rehearsals_leave_a_policys_own_logits_where_they_were(make, doors):
-    hyperparams = {"n_steps": 64, "n_envs": 1, "advice_rehearsals": 4, "learning_rate": 0.01}
+    hyperparams = {"n_steps": 64, "n_envs": 1, "advice_rehearsals": 32, "learning_rate": 0.01}
     options = {"env_kwargs": {"view": "multi"}, "allowed": "none"}
     learner = make("ppo", hyperparams=hyperparams, **options, **doors("go(A) if good(A)."))
     learner.policy.action_net.weight.data.normal_(0, 0.3, generator=torch.Generator().manual_seed(0))
@@ -164,7 +183,7 @@ def test_advice_reaches_the_saved_network_before_rewards_do(make, doors, algo):
     """Rewards do not depend on which door is good, and would favour the last."""
     hyperparams = {"advice_trials": 0, "rule_trust": False, "learning_rate": 0.02, "net_arch": [32]}
     replay = {"learning_starts": 999, "train_freq": 1}
-    hyperparams |= {"n_steps": 64, "advice_rehearsals": 1} if algo in ON_POLICY else replay
+    hyperparams |= {"n_steps": 64, "advice_rehearsals": 8} if algo in ON_POLICY else replay
     options = {"env_kwargs": {"view": "multi"}, "allowed": "none", "steps": 200}
     learner = make(algo, hyperparams=hyperparams, **options, **doors("go(A) if good(A)."))
     learner.advance(200)

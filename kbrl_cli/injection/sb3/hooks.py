@@ -111,9 +111,8 @@ class QHooks(Hooks):
     def _sample_action(self, learning_starts: int, *_: Any) -> tuple[np.ndarray, np.ndarray]:
         model = self.model
         choices = epsilon_greedy(
-            1.0 if model.num_timesteps < learning_starts else model.exploration_rate,
+            [1.0 if model.num_timesteps < learning_starts else model.exploration_rate] * model.n_envs,
             lambda: action_scores(model, model._last_obs),
-            model.n_envs,
             model.action_space.n,
             self.generator,
         )
