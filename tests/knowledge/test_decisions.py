@@ -3,6 +3,7 @@
 import gc
 import pickle
 import weakref
+from itertools import product
 from random import Random
 
 import numpy as np
@@ -13,6 +14,7 @@ from kbrl_cli.errors import UserError
 from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.decision import Decision
 from kbrl_cli.knowledge.rules import DeadEndError
+from kbrl_cli.knowledge.solving.reasoner import is_separable
 
 ZEROS = [0, 0, 0, 0]
 
@@ -89,3 +91,21 @@ def test_what_cannot_be_set(constants, message, toy):
     with pytest.raises(UserError) as error:
         toy("let limit := 1. let x := obs[0]. go(0) if x > limit.", constants=constants)
     assert str(error.value) == message
+
+
+@pytest.mark.parametrize(
+    ("rules", "separable"),
+    [
+        ("-go(A) if on(A). go(0) if on(3). go(1).", True),
+        ("-go(A) if on(B) & A < B. go(A) default on(A).", True),
+        ("-go(A) if on(A). go(0) if -on(3).", False),
+        ("-go(A) if on(A). go(0) if on(2) & on(3).", False),
+        ("both if on(2) & on(3). go(0) if both.", False),
+        ("go(0) if on(1). else go(1) if on(2).", False),
+    ],
+)
+def test_asking_for_each_fluent_alone_gives_the_whole_states_answer(toy, rules, separable):
+    reasoner = toy(f"fluent on(A) := obs[A] > 0 for A in 0..3. {rules}").reasoner
+    assert is_separable(reasoner.program) == separable
+    for fluents in map(bytes, product((0, 1), repeat=len(reasoner.program.observed))):
+        assert reasoner.says(fluents) == reasoner._solve(fluents)

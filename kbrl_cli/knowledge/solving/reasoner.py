@@ -1,6 +1,7 @@
 """From true fluents to a decision: asks clingo, and keeps the answers."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from functools import lru_cache
 from itertools import compress
 from typing import NamedTuple
@@ -9,7 +10,7 @@ from weakref import WeakValueDictionary
 from kbrl_cli.knowledge import limits
 from kbrl_cli.knowledge.checking.asp import Block
 from kbrl_cli.knowledge.checking.program import Program
-from kbrl_cli.knowledge.checking.terms import CheckedRule
+from kbrl_cli.knowledge.checking.terms import CheckedRule, Pattern
 from kbrl_cli.knowledge.clingo_api import GaveUpError
 from kbrl_cli.knowledge.decision import Decision, cache_size
 from kbrl_cli.knowledge.diagnostics import StateError, listing
@@ -45,6 +46,7 @@ class Reasoner:
         self.says = cached(self._says)
         self.decide = cached(self._decide)
         self.with_cloud = cached(self._with_cloud)
+        self._alone = cached(self._says_alone) if is_separable(program) else None
 
     def _decide(
         self, fluents: bytes, more: tuple[Say, ...] = (), legal: frozenset[int] | None = None
@@ -94,6 +96,14 @@ class Reasoner:
         return Decision.build(silent.ids, ids, silent.forbidden, silent.fallback, fired, silent.unsafe)
 
     def _says(self, fluents: bytes, allowed: frozenset[int] | None = None) -> tuple[Say, ...]:
+        if self._alone and any(fluents):
+            return _merged(map(self._alone, compress(range(len(fluents)), fluents)))
+        return self._solve(fluents, allowed)
+
+    def _says_alone(self, fluent: int) -> tuple[Say, ...]:
+        return self._solve(bytes(at == fluent for at in range(len(self.program.observed))))
+
+    def _solve(self, fluents: bytes, allowed: frozenset[int] | None = None) -> tuple[Say, ...]:
         try:
             atoms = self._solver.consequences(fluents, given(self.program, allowed))
         except GaveUpError:
@@ -112,11 +122,7 @@ class Reasoner:
             # Clingo does not say which statement derived an atom: what no BC rule did is a block's.
             traced = {traced for traced, _ in meanings}
             meanings = [meaning for atom, meaning in zip(atoms, meanings, strict=True) if atom not in traced]
-        merged = defaultdict(list)
-        for _, says in meanings:
-            for say in says:
-                merged[say[:2]].append(say)
-        return tuple([_union(same) if len(same) > 1 else same[0] for _, same in sorted(merged.items())])
+        return _merged(says for _, says in meanings)
 
     def _meaning(self, atom: str) -> tuple[str, list[Say]]:
         """For a shown atom: the `advise` or `forbid` atom that it traces, if any, and who says it."""
@@ -144,8 +150,28 @@ class Reasoner:
         return f"where the true fluents are {listing(true, 20)}" if true else "where no fluent is true"
 
 
-def _union(says: list[Say]) -> Say:
-    return says[0]._replace(ids=frozenset().union(*[say.ids for say in says]))
+def is_separable(program: Program) -> bool:
+    """Whether the rules say in any state just what they say for each of its true fluents alone.
+
+    Clingo is then asked once for each fluent, and not once for each combination of them.
+    """
+
+    def needs_one_fluent(rule: CheckedRule) -> bool:
+        signs = [each.negated for each in rule.conditions if isinstance(each.claim, Pattern)]
+        return rule.kind != "derived" and signs in ([], [False])
+
+    return not (program.blocks or program.above) and all(map(needs_one_fluent, program.rules))
+
+
+def _merged(groups: Iterable[Iterable[Say]]) -> tuple[Say, ...]:
+    """One for each statement and sign, in order."""
+    ids = defaultdict(list)
+    for says in groups:
+        for position, forbids, some in says:
+            ids[position, forbids].append(some)
+    return tuple(
+        [Say(*key, first.union(*rest) if rest else first) for key, (first, *rest) in sorted(ids.items())]
+    )
 
 
 @lru_cache(maxsize=16)
