@@ -10,6 +10,7 @@ STEADY = 0.1  # how far the last model may be below the best, as a share of the 
 
 def main() -> None:
     runs = pd.concat(pd.read_csv(Path(folder, "results.csv")) for folder in sys.argv[1:])
+    runs["algo"] += (", " + runs.variant.astype("string")).fillna("")
     print("| Task | Learner | Steps | Seeds | Random | Last model: mean | lowest | Steady |")
     print("|---|---|--:|--:|--:|--:|--:|--:|")
     for (env, algo, steps), arm in runs[runs.status == "done"].groupby(["env", "algo", "steps"], sort=False):
