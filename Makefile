@@ -31,8 +31,12 @@ format: install
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-bench: install .venv-rejax/installed
+bench: .venv/zoo-installed .venv-rejax/installed
 	$(BIN)/python benchmarks/bench.py $(CASES)
+
+.venv/zoo-installed: .venv/installed
+	$(BIN)/pip install --quiet --constraint constraints.txt rl-zoo3
+	touch $@
 
 .venv-rejax/installed: benchmarks/rejax-requirements.txt
 	$(PYTHON) -m venv .venv-rejax

@@ -24,6 +24,7 @@ os.environ["OPENBLAS_NUM_THREADS"] = "1"
 import answers
 import commands
 import interface
+import solving
 import torch
 import training
 from rows import SECONDS, Case, Options, Row
@@ -31,7 +32,7 @@ from sides import ROOT
 
 from kbrl_cli.sweeps.origin import code_version, hardware
 
-GROUPS = training.GROUPS | interface.GROUPS | commands.GROUPS | answers.GROUPS
+GROUPS = training.GROUPS | interface.GROUPS | commands.GROUPS | answers.GROUPS | solving.GROUPS
 HEADINGS = ("case", "what", "unit", "kbrl", "peer", "its figure", "ratio", "target", "met")
 
 

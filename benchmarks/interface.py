@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import stable_baselines3 as sb3
-from rows import Case, Options, Row, floor, rate
+from rows import Case, Options, Row, Target, floor, rate
 from sides import Setup, our_run, pace_of, stock_model, stock_rate
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
@@ -87,13 +87,13 @@ def whole_call(options: Options) -> list[Row]:
     return [Row(what, ours, "SB3, training alone", stock_rate(DQN, options.seconds))]
 
 
-def on_stock(setup: Setup, method: str | None, options: Options) -> list[Row]:
+def on_stock(setup: Setup, method: str | None, target: Target | None, options: Options) -> list[Row]:
     """What rules cost a stock learner. Without the callback, only a shield is sound."""
     rules, callback = f"{setup.env}.bc", KnowledgeMaskCallback(method) if method else None
     with KnowledgeOverride(setup.make_env(), rules, decay=1.0) as env:
         ours = pace_of(stock_model(setup, env), setup.unit, options.seconds, callback)
     what = f"stock {describe(setup)}, {rules} in the wrapper" + f" and callback ({method})" * bool(method)
-    return [Row(what, ours, "SB3, no rules", stock_rate(setup, options.seconds))]
+    return [Row(what, ours, "SB3, no rules", stock_rate(setup, options.seconds), target)]
 
 
 GROUPS: dict[str, dict[str, Case]] = {
@@ -101,8 +101,8 @@ GROUPS: dict[str, dict[str, Case]] = {
         "evaluation": evaluation,
         "train-call": whole_call,
         "act": acting,
-        "wrapper-dqn": partial(on_stock, replace(DQN, env="gridworld"), None),
-        "callback-dqn": partial(on_stock, DQN, "mask"),
-        "callback-ppo": partial(on_stock, PPO, "mask"),
+        "wrapper-dqn": partial(on_stock, replace(DQN, env="gridworld"), None, None),
+        "callback-dqn": partial(on_stock, DQN, "mask", None),
+        "callback-ppo": partial(on_stock, PPO, "mask", floor(0.9)),
     },
 }

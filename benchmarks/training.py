@@ -140,8 +140,8 @@ GROUPS: dict[str, dict[str, Case]] = {
         "rejax-dqn-20": partial(beside_rejax, SMALL_DQN, None),
         "rejax-dqn-64x64": partial(beside_rejax, DQN, Target("goal", 2)),
         # rejax's DQN slows down as its buffer grows, so this is near its best.
-        "rejax-dqn-short-replay": partial(beside_rejax, replace(DQN, buffer_size=1000), None),
-        "rejax-ppo": partial(beside_rejax, PPO, None),
+        "rejax-dqn-short-replay": partial(beside_rejax, replace(DQN, buffer_size=1000), Target("goal", 2)),
+        "rejax-ppo": partial(beside_rejax, PPO, floor(1)),
     },
     "methods": {
         **{f"dqn-{method}": advised(DQN, method) for method in ("teach", "override", "mask", "explore")},
@@ -150,9 +150,10 @@ GROUPS: dict[str, dict[str, Case]] = {
     },
     "environments": {
         "gridworld": beside_stock(GRIDWORLD, floor(10)),
+        "taxi": beside_stock(replace(DQN, env="Taxi-v4"), floor(12)),
         "acrobot": beside_stock(replace(DQN, env="Acrobot-v1")),
         "job-shop": beside_stock(JOB_SHOP),
-        "job-shop-shield": advised(JOB_SHOP, "mask", "scheduling.bc"),
+        "job-shop-shield": beside_stock(replace(JOB_SHOP, rules="scheduling.bc", method="mask"), floor(8)),
     },
     "atari": {
         "pong-no-learner": objects_alone,
