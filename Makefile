@@ -1,13 +1,15 @@
-PYTHON ?= python3
+PYTHON ?= python$(file < .python-version)
 BIN := .venv/bin
 
 .PHONY: install demo test lint types format bench
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt
-	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $$(grep '^torch==' constraints.txt)
+.venv/installed: pyproject.toml constraints.txt .python-version
+	$(PYTHON) -m venv --clear .venv
+	@# Box2D has no wheel for this Python, and its source does not declare that it needs SWIG.
+	$(BIN)/pip install --quiet --constraint constraints.txt setuptools swig
+	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt --no-build-isolation box2d-py
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[cluster,distill,export,tune,dev]'
 	@# Only RL Zoo's YAML files are read, so none of its dependencies is needed.
 	$(BIN)/pip install --quiet --constraint constraints.txt --no-deps rl-zoo3
