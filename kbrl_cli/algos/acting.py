@@ -18,6 +18,13 @@ Forward = Callable[[np.ndarray], np.ndarray]
 _ZERO = np.zeros((), np.float32)
 
 
+class SideBySide(nn.ModuleList):
+    """Two layers with one input, whose outputs are joined."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        return torch.cat([layer(values) for layer in self], 1)
+
+
 def forward_of(
     network: nn.Module, layers: Iterable[nn.Module], otherwise: Callable[[Tensor], Tensor] | None = None
 ) -> Forward:
@@ -28,7 +35,7 @@ def forward_of(
     """
     flat = [part for layer in layers for part in (layer if isinstance(layer, nn.Sequential) else [layer])]
     device = next(network.parameters()).device
-    known = (FlattenExtractor, ScaledInputs, nn.Linear, DuelingHead, nn.ReLU, NormReLU, nn.Tanh)
+    known = (FlattenExtractor, ScaledInputs, nn.Linear, DuelingHead, SideBySide, nn.ReLU, NormReLU, nn.Tanh)
     if device.type != "cpu" or not is_plain(network) or not all(isinstance(layer, known) for layer in flat):
 
         @torch.no_grad()
@@ -59,6 +66,9 @@ def _in_numpy(layer: nn.Module) -> Forward:
         streams, actions = _in_numpy(layer.streams), layer.streams.out_features - 1
         mixing = np.vstack([np.eye(actions) - 1 / actions, np.ones(actions)]).astype(np.float32)
         return lambda values: streams(values).dot(mixing)
+    if isinstance(layer, SideBySide):
+        first, second = map(_in_numpy, layer)
+        return lambda values: np.concatenate((first(values), second(values)), 1)
     if isinstance(layer, NormReLU):
         return _norm_relu
     return np.tanh if isinstance(layer, nn.Tanh) else lambda values: np.maximum(values, _ZERO)

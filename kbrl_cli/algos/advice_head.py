@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor, nn
 
-from kbrl_cli.algos.acting import forward_of
+from kbrl_cli.algos.acting import SideBySide, forward_of
 from kbrl_cli.algos.updates.descent import inputs_of
 
 
@@ -38,14 +38,15 @@ class AdviceHead:
         matrix, bias = weights.split([actions * last.in_features, actions])
         head.weight, head.bias = nn.Parameter(matrix.view(actions, -1)), nn.Parameter(bias)
 
-        def features(obs: Tensor) -> Tensor:
+        both = SideBySide([head, last])
+
+        def outputs(obs: Tensor) -> Tensor:
             with inputs_of(last) as seen:
                 network(obs)
-            return seen[0]
+            return both(seen[0])
 
         flat = [part for layer in layers for part in (layer if isinstance(layer, nn.Sequential) else [layer])]
-        self._features = forward_of(network, flat[:-1], features)
-        self._last, self._head = forward_of(last, [last]), forward_of(head, [head])
+        self._outputs = forward_of(network, [*flat[:-1], both], outputs)
         rows = self._copies * actions
         self._pairs = [
             (_view(own.data[:rows].view(self._copies, *part.shape)), _view(part.data))
@@ -61,8 +62,8 @@ class AdviceHead:
 
     def __call__(self, obs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The network's own preferences, and the head's logits, both (batch, actions)."""
-        features = self._features(obs)
-        advice, both = self._bonus * self._head(features), self._last(features)
+        outputs = self._outputs(obs)
+        advice, both = self._bonus * outputs[:, : self._actions], outputs[:, self._actions :]
         if both.shape[1] > self._actions:
             rows = both[:, : self._copies * self._actions]
             both = rows.reshape(len(obs), self._copies, -1).sum(1) / self._copies

@@ -15,7 +15,8 @@ from torch.nn.functional import pad
 
 from kbrl_cli.algos.compile import kernel
 from kbrl_cli.algos.compile.identity import description
-from kbrl_cli.algos.updates.descent import Objective, Rate, descend, unflatten
+from kbrl_cli.algos.cuda_graph import graphed
+from kbrl_cli.algos.updates.descent import Objective, Rate, unflatten, update_of
 
 NO_LIMIT = 1e30
 
@@ -91,13 +92,15 @@ class Optimiser:
         self.report = self.weights.new_zeros(len(objective.statistics))
         self._tensors = [self.weights, self.first, self.second, self.report, torch.from_numpy(self._rates)]
         self._tensors += inputs
-        update = descend(objective)
+        update = update_of(objective)
         self.compiled, self._run = False, kernel.eager(update)
         if compile and self.weights.device.type == "cpu":
             positions = range(len(self._tensors) - tables, len(self._tensors))
             native = kernel.compiled(update, self._tensors, positions, description(objective))
             self.compiled = native is not None
             self._run = native or kernel.recorded(update, self._tensors, positions)
+        elif compile and self.weights.is_cuda and description(objective):  # a user's layers may branch
+            self.compiled, self._run = True, graphed(objective, self._tensors)
 
     def step(self, learning_rate: float) -> None:
         self.steps += 1

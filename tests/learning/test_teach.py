@@ -179,11 +179,12 @@ def test_the_stock_network_gives_its_own_preferences_plus_the_heads(make, doors,
 
 
 @pytest.mark.parametrize("algo", ALGOS)
-def test_advice_reaches_the_saved_network_before_rewards_do(make, doors, algo):
+def test_advice_at_the_full_level_reaches_the_saved_network_before_rewards_do(make, doors, monkeypatch, algo):
     """Rewards do not depend on which door is good, and would favour the last."""
+    monkeypatch.setattr(Levels, "best", FULL)
     hyperparams = {"advice_trials": 0, "rule_trust": False, "learning_rate": 0.02, "net_arch": [32]}
     replay = {"learning_starts": 999, "train_freq": 1}
-    hyperparams |= {"n_steps": 64, "advice_rehearsals": 8} if algo in ON_POLICY else replay
+    hyperparams |= {"n_steps": 64, "advice_rehearsals": 1} if algo in ON_POLICY else replay
     options = {"env_kwargs": {"view": "multi"}, "allowed": "none", "steps": 200}
     learner = make(algo, hyperparams=hyperparams, **options, **doors("go(A) if good(A)."))
     learner.advance(200)

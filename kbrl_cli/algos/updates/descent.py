@@ -40,7 +40,10 @@ class Objective(Protocol):
     def statistics(self) -> tuple[str, ...]:
         """SB3's tags for the numbers that come with the loss."""
 
-    def __call__(self, weights: Tensor, rates: Tensor, /, *inputs: Tensor) -> tuple[Tensor, Tensor]: ...
+    def draw(self, *inputs: Tensor) -> list[Tensor]:
+        """What the loss needs of its inputs, whose tables stay in main memory."""
+
+    def __call__(self, weights: Tensor, rates: Tensor, /, *drawn: Tensor) -> tuple[Tensor, Tensor]: ...
 
 
 def call(module: nn.Module, weights: Tensor, obs: Tensor) -> Tensor:
@@ -88,28 +91,39 @@ def _shaped(part: Tensor, shape: torch.Size) -> Tensor:
     return part.view(outputs, height, width, inputs).permute(0, 3, 1, 2)
 
 
-def descend(objective: Objective) -> Callable[..., None]:
-    """The update: gradient, clipping by norm, and Adam's step, all written back in place.
-
-    RMSprop is Adam with a first decay of 0 and no bias corrections, so this is both.
-    """
+def update_of(objective: Objective) -> Callable[..., None]:
+    """The whole update: draw a batch, move it to the weights' device, and `descend`."""
 
     def update(
         weights: Tensor, first: Tensor, second: Tensor, report: Tensor, rates: Tensor, *inputs: Tensor
     ) -> None:
-        rates = rates.to(weights.device)
-        gradient, statistics = grad(objective, has_aux=True)(weights, rates, *inputs)
-        norm = gradient.square().sum().sqrt()
-        gradient = gradient * (rates[Rate.MAX_GRAD_NORM] / (norm + 1e-6)).clamp(max=1)
-        first.lerp_(gradient, 1 - rates[Rate.FIRST_DECAY])
-        second.lerp_(gradient.square(), 1 - rates[Rate.SECOND_DECAY])
-        spread = (second + rates[Rate.INNER_EPSILON]).sqrt() * rates[Rate.SECOND_CORRECTION] + rates[
-            Rate.EPSILON
-        ]
-        weights.sub_(rates[Rate.STEP_SIZE] * first / spread)
-        report.copy_(statistics)
+        moved = (each.to(weights.device) for each in (rates, *objective.draw(*inputs)))
+        descend(objective, weights, first, second, report, *moved)
 
     return update
+
+
+def descend(
+    objective: Objective,
+    weights: Tensor,
+    first: Tensor,
+    second: Tensor,
+    report: Tensor,
+    rates: Tensor,
+    *drawn: Tensor,
+) -> None:
+    """Gradient, clipping by norm, and Adam's step, all written back in place.
+
+    RMSprop is Adam with a first decay of 0 and no bias corrections, so this is both.
+    """
+    gradient, statistics = grad(objective, has_aux=True)(weights, rates, *drawn)
+    norm = gradient.square().sum().sqrt()
+    gradient = gradient * (rates[Rate.MAX_GRAD_NORM] / (norm + 1e-6)).clamp(max=1)
+    first.lerp_(gradient, 1 - rates[Rate.FIRST_DECAY])
+    second.lerp_(gradient.square(), 1 - rates[Rate.SECOND_DECAY])
+    spread = (second + rates[Rate.INNER_EPSILON]).sqrt() * rates[Rate.SECOND_CORRECTION] + rates[Rate.EPSILON]
+    weights.sub_(rates[Rate.STEP_SIZE] * first / spread)
+    report.copy_(statistics)
 
 
 def chosen(values: Tensor, actions: Tensor) -> Tensor:

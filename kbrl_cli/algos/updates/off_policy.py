@@ -35,10 +35,7 @@ def gather(
     rows, next_rows, actions = links[picks].unbind(1)
     returns, discounts = payoffs[picks].unbind(1)
     obs, next_obs = (states[r if stacks is None else stacks[r]] for r in (rows, next_rows))
-    if obs.dim() == 4:
-        obs, next_obs = (o.contiguous(memory_format=torch.channels_last) for o in (obs, next_obs))
-    parts = obs, masks[rows], actions, returns, discounts, next_obs, masks[next_rows][:, 0]
-    return Batch(*parts)
+    return Batch(obs, masks[rows], actions, returns, discounts, next_obs, masks[next_rows][:, 0])
 
 
 @dataclass(frozen=True)
@@ -58,18 +55,21 @@ class ReplayLoss:
     normalised: bool
     novelty: bool
 
-    def _batch(self, rates: Tensor, inputs: tuple[Tensor, ...]) -> Batch:
-        # The tables stay in main memory.
-        picks, bonuses, links, *tables = inputs[1 + self.normalised :]
-        batch = Batch(*(part.to(rates.device) for part in gather(picks, links, *tables)))
+    def draw(self, *inputs: Tensor) -> list[Tensor]:
+        whole, (picks, bonuses, links, *tables) = inputs[: 1 + self.normalised], inputs[1 + self.normalised :]
+        return [*whole, bonuses[links[picks][:, 1]], *gather(picks, links, *tables)]
+
+    def _batch(self, rates: Tensor, drawn: tuple[Tensor, ...]) -> Batch:
+        bonuses, *parts = drawn[1 + self.normalised :]
+        batch = Batch(*map(_channels_last, parts))
         returns = batch.returns * rates[Rate.REWARD_SCALE]
         if self.normalised:
-            mean, factor, limit, return_limit = inputs[1].to(rates.device)
+            mean, factor, limit, return_limit = drawn[1]
             obs, next_obs = (((o - mean) * factor).clamp(-limit, limit) for o in (batch.obs, batch.next_obs))
             batch = batch._replace(obs=obs, next_obs=next_obs)
             returns = returns.clamp(-return_limit.amax(), return_limit.amax())
         if self.novelty:
-            returns = returns + rates[Rate.NOVELTY] * bonuses[links[picks][:, 1]].to(rates.device)
+            returns = returns + rates[Rate.NOVELTY] * bonuses
         if self.shapes:
             advised = batch.masks[:, 1]
             returns = returns - rates[Rate.SHAPE] * (advised.amax(-1) - chosen(advised, batch.actions))
@@ -118,8 +118,8 @@ class QLoss(ReplayLoss):
     double: bool
     squared: bool
 
-    def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        target_weights, batch = inputs[0], self._batch(rates, inputs)
+    def __call__(self, weights: Tensor, rates: Tensor, *drawn: Tensor) -> tuple[Tensor, Tensor]:
+        target_weights, batch = drawn[0], self._batch(rates, drawn)
         next_values = call(self.network, target_weights, batch.next_obs)
         ranking = call(self.network, weights.detach(), batch.next_obs) if self.double else next_values
         ranking = masked_values(ranking, batch.next_allowed)
@@ -136,8 +136,8 @@ class QLoss(ReplayLoss):
 class QuantileLoss(ReplayLoss):
     """QR-DQN (Dabney et al. 2018). The network gives (batch, quantiles, actions)."""
 
-    def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        target_weights, batch = inputs[0], self._batch(rates, inputs)
+    def __call__(self, weights: Tensor, rates: Tensor, *drawn: Tensor) -> tuple[Tensor, Tensor]:
+        target_weights, batch = drawn[0], self._batch(rates, drawn)
         next_quantiles = call(self.network, target_weights, batch.next_obs)
         ranking = masked_values(next_quantiles.mean(1), batch.next_allowed)
         following = chosen(next_quantiles, ranking.argmax(-1))
@@ -162,8 +162,8 @@ class SoftLoss(ReplayLoss):
     def statistics(self) -> tuple[str, ...]:
         return "train/critic_loss", "train/actor_loss", "train/ent_coef"
 
-    def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
-        target_weights, batch = inputs[0], self._batch(rates, inputs)
+    def __call__(self, weights: Tensor, rates: Tensor, *drawn: Tensor) -> tuple[Tensor, Tensor]:
+        target_weights, batch = drawn[0], self._batch(rates, drawn)
         allowed, next_allowed = target_mask(self.steering, batch.masks[:, 0]), batch.next_allowed
         (logits, first, second, log_alpha), head = self._predict(weights, rates, batch)
         alpha = log_alpha.detach().exp()
@@ -197,6 +197,10 @@ class SoftLoss(ReplayLoss):
             )
         )
         return rates[Rate.REINFORCE] * loss + pull * auxiliary, statistics
+
+
+def _channels_last(part: Tensor) -> Tensor:
+    return part.contiguous(memory_format=torch.channels_last) if part.dim() == 4 else part
 
 
 def _huber(errors: Tensor) -> Tensor:

@@ -51,9 +51,12 @@ class PolicyLoss:
         log_policy, acting = behaviour(self.steering, logits, masks, steps[:, Column.ADVICE_PROBABILITY])
         return log_policy, chosen(acting, steps[:, Column.ACTION])
 
-    def __call__(self, weights: Tensor, rates: Tensor, *inputs: Tensor) -> tuple[Tensor, Tensor]:
+    def draw(self, *inputs: Tensor) -> list[Tensor]:
         picks, *tables = inputs
-        obs, masks, steps, *added = (table[picks].to(weights.device) for table in tables)
+        return [picks, *(table[picks] for table in tables)]
+
+    def __call__(self, weights: Tensor, rates: Tensor, *drawn: Tensor) -> tuple[Tensor, Tensor]:
+        picks, obs, masks, steps, *added = drawn
         real = (picks >= 0).to(weights)
         count = real.sum()
 
