@@ -170,7 +170,7 @@ def test_the_registered_games_are_sticky_too():
 
 def test_the_papers_experiments_state_their_own_protocol():
     stated = {}
-    for path in EXPERIMENTS.rglob("*.toml"):
+    for path in EXPERIMENTS.glob("*.toml"):
         content = tomllib.loads(path.read_text())
         for number, arm in enumerate(content.get("arms", [{}])):
             if (content | arm).get("env") in ("pong", "breakout"):

@@ -69,8 +69,10 @@ def _scripted(graph: torch.fx.GraphModule, examples: tuple[Tensor, ...]) -> Runn
         return tensors[0]  # a trace must give something back
 
     try:
-        with warnings.catch_warnings(action="ignore"):  # that TorchScript gets no new features
-            script = torch.jit.trace(replay, examples, check_trace=False)
+        # PyTorch has dropped `torch.jit.trace`, which wrapped this. Python would take over twice as long.
+        script = torch._C._create_function_from_trace(
+            "update", replay, examples, lambda _: "", True, False, ()
+        )
     except RuntimeError:  # It cannot trace a convolution's gradient, beside which Python costs little.
         script = replay
 
@@ -127,7 +129,7 @@ def _cached(package: Path) -> Runner | None:
     try:
         with zipfile.ZipFile(package) as archive:
             return _load(package) if archive.testzip() is None else None
-    except (OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error):
+    except OSError, EOFError, ValueError, RuntimeError, zipfile.BadZipFile, zlib.error:
         return None
 
 

@@ -162,6 +162,7 @@ NAMESPACE = {
     function.__name__: function
     for function in (
         *(
+            __import__,  # for C code that imports as it runs, as NumPy's warnings do. No rule can name it
             Exception,
             Fault,
             bytes,
