@@ -71,7 +71,7 @@ class Setup:
         return self.hyperparams["n_steps"] if self.algo == "ppo" else 20 if self.obs == "pixels" else 100
 
     @property
-    def plain(self) -> "Setup":
+    def plain(self) -> Setup:
         return replace(self, rules=None, method=None)
 
     def make_env(self) -> gym.Env:

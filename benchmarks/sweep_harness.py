@@ -115,7 +115,7 @@ def _whole(path: Path) -> bool:
         elif path.suffix == ".csv":
             complete_rows = all(None not in row and None not in row.values() for row in _rows(path))
             return complete_rows and path.read_bytes().endswith(b"\n")
-    except (ValueError, zipfile.BadZipFile):
+    except ValueError, zipfile.BadZipFile:
         return False
     return path.stat().st_size > 0
 

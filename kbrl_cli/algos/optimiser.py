@@ -124,7 +124,7 @@ class Optimiser:
         return False
 
     @contextmanager
-    def using(self, other: "Moments") -> Iterator[None]:
+    def using(self, other: Moments) -> Iterator[None]:
         """Step with `other` in place of the usual moments. They are copied, since the update holds these."""
         usual = Moments(self)
         _copy_moments(self, other)

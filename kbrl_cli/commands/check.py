@@ -54,7 +54,7 @@ def check(
         raise typer.Exit(2)
 
 
-def _show(result: "CheckResult", title: str) -> None:
+def _show(result: CheckResult, title: str) -> None:
     if result.rules:
         steps = max(1, result.steps)
         rows = [(r.line or "", r.kind, f"{r.fired / steps:.1%}", _clip(r.text)) for r in result.rules]
@@ -83,7 +83,7 @@ def _show(result: "CheckResult", title: str) -> None:
     print(f"{output.counted(len(result.warnings), 'warning')}." if result.warnings else "No problems found.")
 
 
-def _score(play: "PolicyResult") -> str:
+def _score(play: PolicyResult) -> str:
     if play.mean_return is None:
         return "no episode ended"
     return f"{play.mean_return:.4g}" + (f" ± {play.standard_error:.2g}" if play.standard_error else "")

@@ -90,7 +90,7 @@ def distill(
         output.note(f"note: kbrl check warns: {warning}")
 
 
-def _show(found: "Distilled", noun: str, out: Path) -> None:
+def _show(found: Distilled, noun: str, out: Path) -> None:
     rows = [(row["rules"], output.figure(row["return"]), row["episodes"]) for row in found.curve]
     output.print_table((f"{noun}s", "return", "episodes"), rows, "In the search")
     print()

@@ -54,7 +54,7 @@ def eval(
         output.print_fields(_result(scores), who.title)
 
 
-def _result(scores: "Scores") -> dict[str, object]:
+def _result(scores: Scores) -> dict[str, object]:
     return {
         "mean return": output.figure(scores.mean_return, 2),
         "std of return": output.figure(scores.std_return, 2),

@@ -131,7 +131,7 @@ def explain(
         _show_verdict(verdict, answer.rules.program)
 
 
-def _show_verdict(verdict: "Verdict", program: "Program") -> None:
+def _show_verdict(verdict: Verdict, program: Program) -> None:
     action = _action(verdict.action, program)
     if verdict.allowed:
         print(f"\n{action} is allowed.")
@@ -141,7 +141,7 @@ def _show_verdict(verdict: "Verdict", program: "Program") -> None:
         print(f"The nearest allowed action is {_action(verdict.nearest, program)}.")
 
 
-def _show_step(step: "ExplainedStep", program: "Program") -> None:
+def _show_step(step: ExplainedStep, program: Program) -> None:
     print(f"Step {step.step} of episode seed {step.seed}, in the state {step.state}")
     if step.preferences and program.world.components:
         output.print_table(
@@ -157,7 +157,7 @@ def _show_step(step: "ExplainedStep", program: "Program") -> None:
     print(f"executed: {_action(step.action, program)}\n")
 
 
-def _show(explanation: "Explanation", program: "Program") -> None:
+def _show(explanation: Explanation, program: Program) -> None:
     if explanation.components:
         _show_components(explanation, program)
     else:
@@ -211,7 +211,7 @@ def _show(explanation: "Explanation", program: "Program") -> None:
         output.note(f"note: {note}")
 
 
-def _show_components(explanation: "Explanation", program: "Program") -> None:
+def _show_components(explanation: Explanation, program: Program) -> None:
     from kbrl_cli.knowledge.components.review import runs
 
     rows = [
@@ -228,7 +228,7 @@ def _show_components(explanation: "Explanation", program: "Program") -> None:
         print(f"An action that follows the advice: {_action(explanation.example, program)}")
 
 
-def _outcome(account: "Account") -> str:
+def _outcome(account: Account) -> str:
     if account.kind == "derived":
         return f"derives {_few(account.heads)}"
     # Only an `asp` block can do both.
@@ -237,7 +237,7 @@ def _outcome(account: "Account") -> str:
     return f"{verb} {_few(account.heads)}" + why * account.cancelled
 
 
-def _reason(reason: "Reason") -> str:
+def _reason(reason: Reason) -> str:
     return f"{reason.fluent} is {str(reason.holds).lower()}" + f": {_values(reason.values)}" * bool(
         reason.values
     )
@@ -251,14 +251,14 @@ def _values(values: dict[str, Any]) -> str:
     return ", ".join(f"{name} = {value}" for name, value in shown.items())
 
 
-def _action(action: int | list[float] | None, program: "Program") -> str:
+def _action(action: int | list[float] | None, program: Program) -> str:
     if isinstance(action, list):
         assert program.world.components is not None
         return program.world.components.text(action)
     return _actions([] if action is None else [action], program)
 
 
-def _actions(ids: list[int], program: "Program") -> str:
+def _actions(ids: list[int], program: Program) -> str:
     by_name: dict[str, list[str]] = {}
     for id_ in ids:
         by_name.setdefault(program.action_name(id_), []).append(str(id_))

@@ -18,7 +18,7 @@ _json_stream: ContextVar[TextIO] = ContextVar("json_stream")
 _UNLIMITED_WIDTH = 10_000
 
 
-def console(*, stderr: bool = False) -> "Console":
+def console(*, stderr: bool = False) -> Console:
     """A console on which users' text stays text, and which breaks no line that goes to a file or pipe."""
     from rich.console import Console
 

@@ -114,7 +114,7 @@ def _span(start: int, steps: int | None, drawn: bool) -> range:
     return range(start, start + (steps or (DEFAULT_FRAMES if drawn else sys.maxsize)))
 
 
-def _result(played: "Trace") -> dict[str, Any]:
+def _result(played: Trace) -> dict[str, Any]:
     interventions = Counter(record.intervention for record in played.records)
     return {
         "steps": len(played.records),

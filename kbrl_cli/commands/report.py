@@ -34,7 +34,7 @@ def report(
         show(written)
 
 
-def show(report: "Report") -> None:
+def show(report: Report) -> None:
     for table in report.headline:
         output.print_table(table.header, table.rows, table.title)
         print()

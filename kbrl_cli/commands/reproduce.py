@@ -98,7 +98,7 @@ def reproduce(
         raise RunError(" ".join([*failures, "The same command tries them again."]))
 
 
-def _run(study: "Study", arms: "list[Arm]", folder: Path, jobs: int | None, scheduler: str | None) -> int:
+def _run(study: Study, arms: list[Arm], folder: Path, jobs: int | None, scheduler: str | None) -> int:
     """Gives the number of runs that failed."""
     from kbrl_cli.reproduce.controllers import run_trials
     from kbrl_cli.sweeps.manifest import with_stored_arms
@@ -115,7 +115,7 @@ def _run(study: "Study", arms: "list[Arm]", folder: Path, jobs: int | None, sche
     return len(run_with_progress(arms, folder, jobs, scheduler).errors)
 
 
-def _list(chosen: "list[Study]", as_json: bool) -> None:
+def _list(chosen: list[Study], as_json: bool) -> None:
     minutes = {study.name: None if study.pixels else study.spec.minutes for study in chosen}
     if as_json:
         listed = {
@@ -135,7 +135,7 @@ def _list(chosen: "list[Study]", as_json: bool) -> None:
     print("\nTimes are for two cores. Run one with `kbrl reproduce NAME`, or all with `kbrl reproduce all`.")
 
 
-def _show(summary: "Summary", folder: Path) -> None:
+def _show(summary: Summary, folder: Path) -> None:
     from kbrl_cli.reproduce.claims import RULE
 
     for place, table in enumerate(summary.tables):

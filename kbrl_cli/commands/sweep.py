@@ -71,7 +71,7 @@ def sweep(
         _report(run_with_progress(arms, folder, jobs, scheduler), folder, as_json)
 
 
-def experiment_in(file: Path | None) -> "Experiment":
+def experiment_in(file: Path | None) -> Experiment:
     from kbrl_cli.sweeps.experiment import Experiment, read_experiment
 
     if file is None:
@@ -88,14 +88,14 @@ def experiment_in(file: Path | None) -> "Experiment":
     return experiment
 
 
-def experiment_of(options: dict[str, Any]) -> "Experiment":
+def experiment_of(options: dict[str, Any]) -> Experiment:
     from kbrl_cli.sweeps.experiment import parse_experiment
 
     lists = {name: _split(options[name]) for name in (*GRID_OPTIONS, "obs") if name in options}
     return parse_experiment(options | lists)
 
 
-def run_with_progress(arms: "list[Arm]", folder: Path, jobs: int | None, scheduler: str | None) -> "Outcome":
+def run_with_progress(arms: list[Arm], folder: Path, jobs: int | None, scheduler: str | None) -> Outcome:
     from kbrl_cli.sweeps.driver import machines, run_sweep
     from kbrl_cli.sweeps.origin import record_origin
 
@@ -113,11 +113,11 @@ def _split(given: str | list[str]) -> list[str]:
     return words
 
 
-def _status(now: "SweepProgress") -> str:
+def _status(now: SweepProgress) -> str:
     return f"{now.done:,} of {now.total:,} runs done" + (f", {now.failed:,} failed" if now.failed else "")
 
 
-def _list_runs(arms: "list[Arm]", folder: Path, as_json: bool) -> None:
+def _list_runs(arms: list[Arm], folder: Path, as_json: bool) -> None:
     from kbrl_cli.sweeps.driver import is_done, planned_runs
     from kbrl_cli.sweeps.manifest import continued_arms
 
@@ -137,7 +137,7 @@ def _list_runs(arms: "list[Arm]", folder: Path, as_json: bool) -> None:
     output.print_table(columns, ([row[name] for name in columns] for row in rows), title)
 
 
-def _report(outcome: "Outcome", folder: Path, as_json: bool) -> None:
+def _report(outcome: Outcome, folder: Path, as_json: bool) -> None:
     from kbrl_cli.commands.report import show
     from kbrl_cli.reports.report import write_report
 

@@ -58,7 +58,7 @@ def train(
         )
     try:
         result = _result(summary)
-    except (KeyError, TypeError, ValueError):
+    except KeyError, TypeError, ValueError:
         raise UserError(f"{folder / SUMMARY} is damaged: remove it to make this run again") from None
     if as_json:
         output.print_json({**summary, "folder": folder})
@@ -66,7 +66,7 @@ def train(
         output.print_fields({**result, "folder": folder}, _title(settings))
 
 
-def _status(now: "Progress") -> str:
+def _status(now: Progress) -> str:
     parts = [f"step {now.step:,}"]
     if now.mean_return is not None:
         parts.append(f"return {output.figure(now.mean_return)}")
@@ -77,7 +77,7 @@ def _status(now: "Progress") -> str:
     return "  ".join(parts)
 
 
-def _title(settings: "RunSettings") -> str:
+def _title(settings: RunSettings) -> str:
     sources = [settings.rules] * (settings.rules != "none")
     sources += [f"--{name} {value}" for name in ("advisor", "allowed") if (value := getattr(settings, name))]
     known = f"{', '.join(sources)} ({settings.method})" if sources else "no rules"

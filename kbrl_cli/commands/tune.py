@@ -102,7 +102,7 @@ def tune(
         raise RunError(f"{failed} of the winners failed. The same command tries them again.")
 
 
-def _report(tuned: "Tuned", about: dict[str, Any], as_json: bool) -> None:
+def _report(tuned: Tuned, about: dict[str, Any], as_json: bool) -> None:
     from kbrl_cli.commands.report import show
     from kbrl_cli.reports.report import write_report
     from kbrl_cli.sweeps.tuning.search import task_names
@@ -121,7 +121,7 @@ def _report(tuned: "Tuned", about: dict[str, Any], as_json: bool) -> None:
         show(report)
 
 
-def _figures(winner: "Winner", rules_alone: bool) -> dict[str, Any]:
+def _figures(winner: Winner, rules_alone: bool) -> dict[str, Any]:
     search = winner.search
     statuses = Counter(trial.status for trial in search.trials)
     labels = {name: winner.arm.labels[name] for name in ("env", "obs", "algo", "rules", "method")}

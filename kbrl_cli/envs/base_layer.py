@@ -22,7 +22,7 @@ class BaseLayer(gym.wrappers.TimeLimit):
         self.is_wrapped, self.reset_clears_return = False, True
 
     @property
-    def kbrl_base_layer(self) -> "BaseLayer":
+    def kbrl_base_layer(self) -> BaseLayer:
         return self
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> Any:

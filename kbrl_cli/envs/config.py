@@ -17,7 +17,7 @@ def read_levels(given: Any) -> int | tuple[float, ...] | None:
     try:
         items = given.strip("[]()").split(",") if isinstance(given, str) else given
         numbers = tuple(map(float, items if isinstance(items, Iterable) else [items]))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         numbers = ()
     if len(numbers) > 1:
         return tuple(sorted(numbers))

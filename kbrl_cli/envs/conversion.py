@@ -15,10 +15,10 @@ class Conversion(NamedTuple):
     """Stacked and float images are flattened, as for an MLP and in runs of format 1."""
 
 
-def conversion_of(env: "gym.Env") -> Conversion:
+def conversion_of(env: gym.Env) -> Conversion:
     return env.get_wrapper_attr(_ATTRIBUTE) if env.has_wrapper_attr(_ATTRIBUTE) else Conversion()
 
 
-def set_conversion(env: "gym.Env", conversion: Conversion) -> None:
+def set_conversion(env: gym.Env, conversion: Conversion) -> None:
     if conversion != conversion_of(env):
         setattr(env, _ATTRIBUTE, conversion)

@@ -73,11 +73,11 @@ class Encoder:
             )
 
     @staticmethod
-    def of(env: gym.Env, obs_keys: Sequence[str] = (), memory_size: int = 0) -> "Encoder":
+    def of(env: gym.Env, obs_keys: Sequence[str] = (), memory_size: int = 0) -> Encoder:
         flat_images = conversion_of(env).flat_images
         return Encoder(env.observation_space, obs_keys, memory_size, is_frame_stack(env), flat_images)
 
-    def with_room_for(self, choice_size: int) -> "Encoder":
+    def with_room_for(self, choice_size: int) -> Encoder:
         """An encoder whose last `choice_size` numbers are 0, for `with_choices` to fill."""
         return self if choice_size == self.choice_size else Encoder(*self._recipe, choice_size)
 
@@ -118,7 +118,7 @@ class Encoder:
         )
 
     @cached_property
-    def _plain(self) -> "Encoder":
+    def _plain(self) -> Encoder:
         return self.with_room_for(0)
 
     def _numbers(self, obs: Any, memory: np.ndarray | None) -> np.ndarray:

@@ -74,8 +74,8 @@ class GridWorld(gym.Env):
         return self._image() if self.render_mode == "rgb_array" else None
 
     def _image(self) -> np.ndarray:
-        colours = np.array([_COLOURS[kind] for kind in self.grid.cells], np.uint8)
-        colours = colours.reshape(-1, self.grid.width, 3)
+        cells = np.array([_COLOURS[kind] for kind in self.grid.cells], np.uint8)
+        colours = cells.reshape(-1, self.grid.width, 3)
         size = max(6, _IMAGE_PIXELS // max(colours.shape[:2]))
         image = colours.repeat(size, 0).repeat(size, 1)
         image[::size] = image[:, ::size] = _LINE_COLOUR

@@ -104,7 +104,7 @@ class IsolatedEnv(gym.Wrapper):
     def _receive(self) -> Any:
         try:
             reply = self._connection.recv_bytes()
-        except (EOFError, ConnectionError):
+        except EOFError, ConnectionError:
             self.close()
             raise RunError(
                 f"the environment's process ended, with status {self._process.returncode}"

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+from annotationlib import Format
 from collections.abc import Callable
 from difflib import get_close_matches
 from typing import Any
@@ -56,7 +57,7 @@ def construct(spec: EnvSpec, kwargs: dict[str, Any]) -> gym.Env:
 
 
 def _check_keywords(creator: Callable[..., Any], kwargs: dict[str, Any], name: str) -> None:
-    parameters = inspect.signature(creator).parameters
+    parameters = inspect.signature(creator, annotation_format=Format.STRING).parameters
     if any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values()):
         return
     settings = parameters.keys() - {"render_mode"}

@@ -60,7 +60,7 @@ def _imported(path: Path, package: str) -> Iterator[str]:
     """What the file may import, anywhere in it. `from a import b` gives `a.b`, since `b` may be a module."""
     try:
         tree = ast.parse(path.read_bytes())
-    except (SyntaxError, ValueError):  # importing the file reports this
+    except SyntaxError, ValueError:  # importing the file reports this
         return
     for node in ast.walk(tree):
         match node:

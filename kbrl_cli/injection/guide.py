@@ -50,7 +50,7 @@ class Guide:
             # The head learns the full bonus. At the weak level an advised action leads by one logit.
             self.head_weights = 0.0, 1 / max(1.0, settings.advice_bonus), 1.0
 
-    def is_like(self, other: "Guide") -> bool:
+    def is_like(self, other: Guide) -> bool:
         settings = "method", "steering", "schedule", "_has_advice"
         return all(getattr(self, name) == getattr(other, name) for name in settings)
 

@@ -9,12 +9,10 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import clingo
 from clingo import ast
-
-T = TypeVar("T")
 
 
 class ClingoError(Exception):
@@ -88,7 +86,7 @@ class Solver:
         with self._lock:
             return self._search([], "brave", 0, self._shown) or []
 
-    def _search(
+    def _search[T](
         self, assumed: list[int], mode: str, models: int, read: Callable[[clingo.Model], T]
     ) -> T | None:
         """Solve with the externals left open. With `models` 0 the search must run to its end."""
@@ -106,7 +104,7 @@ class Solver:
             raise GaveUpError
         return found
 
-    def _solve(
+    def _solve[T](
         self, assumed: list[int], read: Callable[[clingo.Model], T]
     ) -> tuple[clingo.SolveResult, T | None]:
         """The result, and what `read` makes of the last model."""

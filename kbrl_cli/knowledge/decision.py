@@ -45,7 +45,7 @@ class Decision:
         fallback: Iterable[int] = (),
         fired: Fired = (),
         unsafe: Iterable[int] = (),
-    ) -> "Decision":
+    ) -> Decision:
         """Apply the shield to the advice. `unsafe` need not repeat what is `forbidden`."""
         advice, forbidden, fallback = frozenset(advice), frozenset(forbidden), frozenset(fallback)
         rest = frozenset(ids) - forbidden
@@ -71,11 +71,11 @@ class Decision:
 
     @staticmethod
     @cache
-    def silent(n: int, start: int = 0) -> "Decision":
+    def silent(n: int, start: int = 0) -> Decision:
         """The decision that advises nothing and forbids nothing."""
         return Decision.build(range(start, start + n))
 
-    def within(self, legal_ids: Iterable[int]) -> "Decision":
+    def within(self, legal_ids: Iterable[int]) -> Decision:
         """This decision with every other id forbidden too.
 
         If that leaves nothing, it is a dead end, in which only the legal part of the fallback is allowed.

@@ -50,7 +50,7 @@ class Span:
         """The text on one line, without the comments that end its inner lines."""
         return _GAP.sub(lambda match: match["quoted"] or " ", self.source.text[self.start : self.end]).strip()
 
-    def through(self, last: "Span") -> "Span":
+    def through(self, last: Span) -> Span:
         return Span(self.source, self.start, last.end)
 
 

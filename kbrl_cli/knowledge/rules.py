@@ -162,7 +162,7 @@ class Rules:
                 self.fluents: bytes = (fluents := read(obs, raw_obs, info, None))
                 if (decision := self._decide(fluents)).allowed:
                     return decision
-            except (FaultError, StateError):
+            except FaultError, StateError:
                 pass  # the general path below words it
         try:
             fluents, inputs, kept, shown, self.progress = self._observe(obs, raw_obs, info, self.episode)
@@ -233,11 +233,11 @@ class Rules:
             for name, increase in zip(self.program.counts, happened, strict=True):
                 self.counts[name] += increase
 
-    def spawn(self, env: Any = None) -> "Rules":
+    def spawn(self, env: Any = None) -> Rules:
         """A sibling for `env`, another copy of the environment. It shares the solver, not the memory."""
         return Rules(*self._recipe, env, self._overrides, self._with_features)
 
-    def spawn_unwrapped(self) -> "Rules":
+    def spawn_unwrapped(self) -> Rules:
         """A sibling for no environment, which takes the observation that it is given for `raw_obs` too."""
         sibling = self.spawn()
         sibling._raw_source = None

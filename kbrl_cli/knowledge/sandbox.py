@@ -43,7 +43,7 @@ def run(function: str, texts: list[str], blame: Span) -> list[dict[str, Any]]:
     raise RunError(f"clingo could not be run: {errors.strip().rpartition(chr(10))[2]}")
 
 
-def _wait(child: "subprocess.Popen[str]", blame: Span) -> tuple[str, str]:
+def _wait(child: subprocess.Popen[str], blame: Span) -> tuple[str, str]:
     while True:
         try:
             return child.communicate(timeout=0.1)

@@ -24,7 +24,7 @@ class Array:
 class Record:
     """The parts of a Dict or a Tuple, by key or position."""
 
-    parts: tuple[tuple[str | int, "Layout"], ...]
+    parts: tuple[tuple[str | int, Layout], ...]
 
 
 Layout = Array | Record | None

@@ -45,7 +45,7 @@ class ArmResults:
     history: History
     settings: Settings = field(default_factory=dict)
     # For an ablated arm, the same with all of its rules.
-    whole: "ArmResults | None" = None
+    whole: ArmResults | None = None
     # The steps that its curve's area spans: those of the longest run on its task, within its own budget.
     horizon: int = 1
     # The lowest and highest return that any evaluation on its task gave.

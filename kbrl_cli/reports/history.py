@@ -116,7 +116,7 @@ def _curves(steps: np.ndarray, values: np.ndarray) -> list[Curve]:
 
 
 def _rule_histories(rows: Columns) -> list[RuleHistory]:
-    valid = np.isfinite([rows[name] for name in ("step", "rule", *_TALLIES)]).all(0)
+    valid = np.isfinite(np.stack([rows[name] for name in ("step", "rule", *_TALLIES)])).all(0)
     rows = {name: column[valid] for name, column in rows.items()}
     # Every so many of the recorded steps, counted back from the last, so that no interval is empty.
     recorded = np.unique(rows["step"])

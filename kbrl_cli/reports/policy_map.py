@@ -38,7 +38,7 @@ class PolicyMap(NamedTuple):
     """1 where the network's action is not among the advised, and NaN where nothing is advised."""
 
     @staticmethod
-    def of(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> "PolicyMap":
+    def of(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> PolicyMap:
         x, y, network, advised, differs = zip(*(row[:5] for row in rows), strict=True)
         points = np.array([x, y], float)
         if not np.isfinite(points).all():

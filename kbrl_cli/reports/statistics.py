@@ -27,7 +27,7 @@ class Estimate:
     low: float | None = None
     high: float | None = None
 
-    def within(self, limits: Limits) -> "Estimate":
+    def within(self, limits: Limits) -> Estimate:
         if self.low is None or self.high is None:
             return self
         return replace(self, low=max(self.low, limits[0]), high=min(self.high, limits[1]))

@@ -91,7 +91,7 @@ class Evaluation:
         self.episodes: list[EpisodeResult] = []
         self.steps = self._forbidden_choices = 0
 
-    def play(self, seeds: Sequence[int]) -> "Evaluation":
+    def play(self, seeds: Sequence[int]) -> Evaluation:
         """Add an episode for each seed, playing as many side by side as there are tasks."""
         player, in_parallel = self._player, self._tasks[-1].is_parallel
         choose, advised = player.steering.choose, player.advised

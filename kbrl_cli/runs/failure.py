@@ -12,7 +12,7 @@ def failing_as(what: str) -> Iterator[None]:
     """Turn an exception that has no message of ours into a RunError, which says where it was raised."""
     try:
         yield
-    except (UserError, RunError):
+    except UserError, RunError:
         raise
     except (Exception, SystemExit) as error:  # `sys.exit(0)` would otherwise pass for success
         raise RunError(f"{what} failed: {describe(error)}") from error

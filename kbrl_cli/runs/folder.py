@@ -57,7 +57,7 @@ def locked(folder: Path, marker: str) -> Iterator[None]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         _refuse_foreign(folder, marker)
-    except (FileExistsError, NotADirectoryError):
+    except FileExistsError, NotADirectoryError:
         raise UserError(f"cannot make the folder {folder}: a file is in the way") from None
     except PermissionError as error:
         raise UserError(f"cannot write to {folder}: {error.strerror}") from None
@@ -97,7 +97,7 @@ def is_finished(folder: Path, settings: RunSettings) -> bool:
         return False
     try:
         return read_json(folder / CONFIG)["settings"]["steps"] >= settings.steps
-    except (UserError, KeyError, TypeError):
+    except UserError, KeyError, TypeError:
         return True  # it cannot go on, and what reads the folder will say why
 
 

@@ -65,7 +65,7 @@ def load_weights(learner: Learner, path: Path) -> None:
     try:
         with zipfile.ZipFile(path) as archive, archive.open("policy.pth") as file:
             learner.policy.load_state_dict(torch.load(file, map_location="cpu", weights_only=True))
-    except (zipfile.BadZipFile, KeyError, RuntimeError, TypeError, EOFError, pickle.UnpicklingError):
+    except zipfile.BadZipFile, KeyError, RuntimeError, TypeError, EOFError, pickle.UnpicklingError:
         raise UserError(f"{path} is damaged, or does not hold this run's weights") from None
 
 

@@ -30,7 +30,7 @@ class Records:
 
     STATE = ("episodes", "evaluations", "firings", "intervals", "abandoned", "started_at")
 
-    def __init__(self, env: str, rules: "Rules | None") -> None:
+    def __init__(self, env: str, rules: Rules | None) -> None:
         self._env, self._rules = env, rules
         self.count_names = list(rules.counts) if rules is not None else []
         self.episodes: list[list[Any]] = []

@@ -67,7 +67,7 @@ class Knowledge(EnvConfig):
         """Whether the rules act on the agent, and are not only watched."""
         return True
 
-    def build_rules(self, env: "gym.Env") -> "Rules | None":
+    def build_rules(self, env: gym.Env) -> Rules | None:
         """The rules for `env`, or None where nothing is known."""
         from kbrl_cli.envs.rule_files import build_rules
 

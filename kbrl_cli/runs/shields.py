@@ -65,7 +65,7 @@ class _BorrowedMemory:
     def memory_size(self) -> int:
         return self._remembering.memory_size
 
-    def spawn(self, env: gym.Env | None) -> "_BorrowedMemory":
+    def spawn(self, env: gym.Env | None) -> _BorrowedMemory:
         return _BorrowedMemory(self._remembering.spawn(env), self._deciding.spawn(env))
 
     def reset(self, seed: int | None = None) -> None:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from kbrl_cli.knowledge.rules import Rules
 
 
-def encoder_for(env: gym.Env, knowledge: Knowledge, rules: "Rules | None") -> Encoder:
+def encoder_for(env: gym.Env, knowledge: Knowledge, rules: Rules | None) -> Encoder:
     memory_size = rules.memory_size if rules is not None else 0
     return Encoder.of(env, knowledge.obs_keys, memory_size)
 

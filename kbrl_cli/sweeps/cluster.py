@@ -71,7 +71,7 @@ class Cluster:
 
     def run(
         self, jobs: Sequence[Job], folder: Path, hear: Callable[[str, str, Any], None]
-    ) -> Generator[tuple[str, str], None, None]:
+    ) -> Generator[tuple[str, str]]:
         def on_event(event: tuple[float, list[Any]]) -> None:
             name, kind, value = event[1]
             if kind == "began":

@@ -34,7 +34,7 @@ class Machines(Protocol):
 
     def run(
         self, jobs: Sequence[Job], folder: Path, hear: Callable[[str, str, Any], None]
-    ) -> Generator[tuple[str, str], None, None]:
+    ) -> Generator[tuple[str, str]]:
         """Make each run's folder within `folder`, and yield its name and error (or "") as it ends.
 
         The caller may append to `jobs` whenever it is given an ending.

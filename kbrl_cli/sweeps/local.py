@@ -25,7 +25,7 @@ def _free_memory() -> int:
     free = psutil.virtual_memory().available
     try:
         return min(free, int(_CONTAINER_LIMIT.read_text()))
-    except (OSError, ValueError):  # no container, or its limit is "max"
+    except OSError, ValueError:  # no container, or its limit is "max"
         return free
 
 
@@ -63,7 +63,7 @@ class ThisMachine:
 
     def run(
         self, jobs: Sequence[Job], folder: Path, hear: Callable[[str, str, Any], None]
-    ) -> Generator[tuple[str, str], None, None]:
+    ) -> Generator[tuple[str, str]]:
         stop = threading.Event()
         ended: SimpleQueue[Future[tuple[str, str]]] = SimpleQueue()
 

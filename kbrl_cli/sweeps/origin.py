@@ -60,7 +60,7 @@ def code_version() -> str:
     try:
         changed = git("status", "--porcelain", "--", "kbrl_cli", "rules", "experiments")
         return f"commit {git('rev-parse', '--short', 'HEAD')}" + " with changes" * bool(changed)
-    except (OSError, subprocess.CalledProcessError):
+    except OSError, subprocess.CalledProcessError:
         return f"kbrl {version('kbrl')}"
 
 

@@ -60,7 +60,7 @@ def _run(job: dict[str, Any], tell: Tell) -> None:
 
     due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
 
-    def report(now: "Progress") -> None:
+    def report(now: Progress) -> None:
         nonlocal due
         if time.monotonic() >= due:
             due = time.monotonic() + _SECONDS_BETWEEN_REPORTS
@@ -102,7 +102,7 @@ def _error_of(job: dict[str, Any], tell: Tell) -> str:
     return ""
 
 
-def _listen(connection: Connection, jobs: "SimpleQueue[dict[str, Any]]", scratch: str) -> None:
+def _listen(connection: Connection, jobs: SimpleQueue[dict[str, Any]], scratch: str) -> None:
     with suppress(EOFError, OSError):
         while True:
             message = receive(connection)

@@ -81,7 +81,7 @@ class ExplainResult:
             numbers = []
         if len(numbers) != len(space):
             raise UserError(f"--action takes a number for each of the {len(space)} components, not `{text}`")
-        joint, values = rules.joint.last, [*map(Component.checked, space.components, numbers)]
+        joint, values = rules.joint.last, [*map(Component.checked, space.components, numbers, strict=True)]
         culprits = [rules.statements[position] for position in review.forbidding(joint, values)]
         return Verdict(
             [*map(plain, values)],

@@ -43,7 +43,7 @@ def with_precision_of(example: Any, typed: Any) -> Any:
     if isinstance(example, Mapping) and isinstance(typed, Mapping):
         return {key: with_precision_of(example.get(key), value) for key, value in typed.items()}
     if isinstance(example, tuple | list) and isinstance(typed, tuple | list) and len(example) == len(typed):
-        return type(typed)(map(with_precision_of, example, typed))
+        return type(typed)(map(with_precision_of, example, typed, strict=True))
     if isinstance(example, np.ndarray | np.generic) and example.dtype.kind == "f":
         # What holds no numbers is left for the rules to refuse.
         with suppress(ValueError, TypeError, OverflowError), np.errstate(over="ignore"):

@@ -202,3 +202,13 @@ def test_old_gyms_step_is_named(user_file):
 
 def test_an_observation_is_named_in_any_letter_case():
     assert resolve_env(EnvConfig(env="pong", obs="RAM")).obs == "ram"
+
+
+def test_annotations_may_name_what_is_imported_only_for_type_checkers(command, tmp_path):
+    (tmp_path / "typed.py").write_text(
+        "from gymnasium.envs.classic_control import CartPoleEnv\n"
+        "class Typed(CartPoleEnv):\n"
+        "    def __init__(self, size: Absent = 1): super().__init__()\n"
+        "    def reset(self, *, seed=None, options: Absent = None): return super().reset(seed=seed)\n"
+    )
+    assert command("eval --env typed.py:Typed --env-kwargs size:2 --episodes 1")["mean_return"] > 5

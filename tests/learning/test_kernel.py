@@ -191,7 +191,12 @@ def test_a_kernels_name_covers_all_that_the_update_depends_on(kernel_name, algo)
 
 @needs_compiler
 @pytest.mark.parametrize(
-    "moved", ["torch._inductor.aoti_compile_and_package", "torch.cpu.get_capabilities", "torch._C._create_function_from_trace"]
+    "moved",
+    [
+        "torch._inductor.aoti_compile_and_package",
+        "torch.cpu.get_capabilities",
+        "torch._C._create_function_from_trace",
+    ],
 )
 def test_a_moved_pytorch_internal_leaves_the_update_uncompiled(trained, monkeypatch, caplog, moved):
     eager = trained("dqn", False)

@@ -70,8 +70,8 @@ def _scripted(graph: torch.fx.GraphModule, examples: tuple[Tensor, ...]) -> Runn
 
     try:
         # PyTorch has dropped `torch.jit.trace`, which wrapped this. Python would take over twice as long.
-        script = torch._C._create_function_from_trace(
-            "update", replay, examples, lambda _: "", True, False, ()
+        script: Any = torch._C._create_function_from_trace(
+            "update", replay, examples, lambda _: "", True, False, []
         )
     except RuntimeError:  # It cannot trace a convolution's gradient, beside which Python costs little.
         script = replay

@@ -45,7 +45,7 @@ class _Unencoded:
     def encode(self, obs: Any, memory: np.ndarray | None = None) -> Any:
         return obs
 
-    def with_room_for(self, choice_size: int) -> "_Unencoded":
+    def with_room_for(self, choice_size: int) -> _Unencoded:
         return self
 
 

@@ -58,12 +58,12 @@ class ActionPart(StatePart):
     space: ActionSpace | None = None
 
     @staticmethod
-    def of(world: World) -> "ActionPart":
+    def of(world: World) -> ActionPart:
         space = world.components
         paths = [each.path for each in space.components] if space else [()]
         return ActionPart(ACT, None, parts=tuple((path, at) for at, path in enumerate(paths)), space=space)
 
-    def at(self, key: Value, span: Span, from_end: bool = False) -> "ActionPart":
+    def at(self, key: Value, span: Span, from_end: bool = False) -> ActionPart:
         depth = len(self.keys)
         if len(self.parts[0][0]) == depth:
             raise mistake(

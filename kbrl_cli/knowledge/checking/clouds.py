@@ -69,7 +69,8 @@ class CloudRules:
 
     def draw_widths(self, rng: np.random.Generator, rows: int) -> list[list[float]]:
         """A row for each inference: |En′| for every premise, then for every consequent."""
-        return np.abs(self._en + self._he * rng.standard_normal((rows, len(self._en)))).tolist()
+        widths: np.ndarray = np.abs(self._en + self._he * rng.standard_normal((rows, len(self._en))))
+        return widths.tolist()
 
     def mean_widths(self) -> list[float]:
         return self._en.tolist()

@@ -16,7 +16,7 @@ def entry(info: Any, *keys: Any) -> Any:
     for key in keys:
         try:
             info = info[key if type(key) is str else _key(key, info)]
-        except (LookupError, TypeError, ValueError):
+        except LookupError, TypeError, ValueError:
             if isinstance(info, Mapping) and (found := [each for each in info if _match(key, each)]):
                 info = info[found[0]]
                 continue
@@ -92,9 +92,9 @@ def member(family: Mapping[tuple, Any], *args: Any) -> Any:
     """The value of a family, or of a table with keys, for arguments that the state gives."""
     try:
         return family[args]
-    except (KeyError, TypeError):
+    except KeyError, TypeError:
         for key, value in family.items():
-            if all(map(_match, args, key)):
+            if all(map(_match, args, key, strict=False)):
                 return value
     raise UndefinedError(f"this is not defined for {', '.join(map(str, args))}")
 

@@ -37,7 +37,8 @@ def log(value: Number) -> Number:
 
 
 def atan2(y: Number, x: Number) -> Number:
-    return np.arctan2(y + 0, x + 0) if type(y) in _NARROW or type(x) in _NARROW else math.atan2(y, x)
+    function: Any = np.arctan2 if type(y) in _NARROW or type(x) in _NARROW else math.atan2
+    return function(y + 0, x + 0)
 
 
 def sign(value: Number) -> int:

@@ -40,7 +40,7 @@ class VariableValues:
     rows: Sequence[tuple[Ground, ...]]
 
     @staticmethod
-    def of(pattern: Pattern, members: list[Pattern]) -> "VariableValues":
+    def of(pattern: Pattern, members: list[Pattern]) -> VariableValues:
         places = {arg.name: at for at, arg in enumerate(pattern.args) if isinstance(arg, Var)}
         places.pop(ANYTHING.name, None)
         rows = [tuple(member.args[at] for at in places.values()) for member in members]

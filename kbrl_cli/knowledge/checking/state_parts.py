@@ -26,7 +26,7 @@ class StatePart:
     quick: str | None = None
     """`code` without its checks."""
 
-    def at(self, key: Value, span: Span, from_end: bool = False) -> "StatePart":
+    def at(self, key: Value, span: Span, from_end: bool = False) -> StatePart:
         if key.kind == "condition":
             raise mistake("an index must be a number or a key", span, "this is true or false")
         if self.layout is None:

@@ -13,16 +13,14 @@ from kbrl_cli.knowledge.parsing import syntax
 class ConstantTable:
     """`[a, b]`, `{a, b}` or `{key: a, other: b}`, whose items are all values or all tables of one depth."""
 
-    items: tuple["Value | ConstantTable", ...]
+    items: tuple[Value | ConstantTable, ...]
     keys: tuple[Value, ...]
     is_set: bool
     picked: str | None = None
     """If the state picks it from a larger table: its code. `items` are then those of all the candidates."""
 
     @staticmethod
-    def of(
-        node: syntax.Collection, items: list["Value | ConstantTable"], keys: list[Value]
-    ) -> "ConstantTable":
+    def of(node: syntax.Collection, items: list[Value | ConstantTable], keys: list[Value]) -> ConstantTable:
         for part, value in zip((*node.items, *node.keys), (*items, *keys), strict=True):
             if value.picked if isinstance(value, ConstantTable) else value.known is None:
                 remedy = "for values that change, write a family: `let name(I) := ... for I in 0..9`"
@@ -49,14 +47,14 @@ class ConstantTable:
         )
 
     @property
-    def contents(self) -> tuple["Value | ConstantTable", ...]:
+    def contents(self) -> tuple[Value | ConstantTable, ...]:
         """What `in` and `for` go through: as in Python, the keys if it has any."""
         return self.keys or self.items
 
     def code(self, values: Values) -> str:
         return self.picked or values.code.constant(self.data)
 
-    def at(self, values: Values, key: Value, span: Span, from_end: bool) -> "Value | ConstantTable":
+    def at(self, values: Values, key: Value, span: Span, from_end: bool) -> Value | ConstantTable:
         if self.is_set:
             raise mistake("a set cannot be indexed", span, help="write a table `[a, b]`, or use `in`")
         if key.kind == "condition" and not self.keys:
@@ -80,7 +78,7 @@ class ConstantTable:
             values.code.slot(f"{table}[position({key.code}, len({table}), {from_end})]", span)
         )
 
-    def _any_item(self, code: str) -> "Value | ConstantTable":
+    def _any_item(self, code: str) -> Value | ConstantTable:
         first = self.items[0]
         if isinstance(first, ConstantTable):
             rows = [row for row in self.items if isinstance(row, ConstantTable)]

@@ -20,7 +20,7 @@ class Var:
 @dataclass(frozen=True)
 class Operation:
     operator: str
-    operands: tuple["Term", ...]
+    operands: tuple[Term, ...]
 
 
 Term = Ground | Var | Operation
@@ -50,7 +50,7 @@ class Pattern:
     def is_ground(self) -> bool:
         return all(isinstance(arg, Ground) for arg in self.args)
 
-    def overlaps(self, other: "Pattern") -> bool:
+    def overlaps(self, other: Pattern) -> bool:
         """Whether the two may mean the same thing."""
         return self.signature == other.signature and all(
             a == b or not (isinstance(a, Ground) and isinstance(b, Ground))

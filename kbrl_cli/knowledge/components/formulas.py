@@ -52,7 +52,7 @@ class Formula:
     scope: tuple[int, ...]
     """The components that it reads, in order."""
     build: Callable[[], Evaluator]
-    operands: tuple["Formula", ...] = ()
+    operands: tuple[Formula, ...] = ()
     reads: tuple[int, ...] = ()
     """The parameters that it reads."""
     apply: Callable[..., Any] | None = None
@@ -67,11 +67,11 @@ class Formula:
         return self.build()
 
     @cached_property
-    def negation(self) -> "Formula":
+    def negation(self) -> Formula:
         return self.operands[0] if self.op == "not" else compound("not", self)
 
     @cached_property
-    def disjuncts(self) -> tuple["Formula", ...]:
+    def disjuncts(self) -> tuple[Formula, ...]:
         """Conditions of which this is the `or`, each over as few components as can be."""
         if len(self.scope) > 1 and self.op == "or":
             return tuple(part for each in self.operands for part in each.disjuncts)
@@ -83,13 +83,13 @@ class Formula:
     def ops(self) -> frozenset[str]:
         return frozenset([self.op]).union(*(each.ops for each in self.operands))
 
-    def comparisons(self) -> Iterator["Formula"]:
+    def comparisons(self) -> Iterator[Formula]:
         if self.op in COMPARISONS and self.scope:
             yield self
         for each in self.operands:
             yield from each.comparisons()
 
-    def settled(self, parameters: Parameters) -> "Formula":
+    def settled(self, parameters: Parameters) -> Formula:
         """With each `act[i]` whose `i` depends on the state replaced by the component that it is now."""
         if "pick" not in self.ops:
             return self

@@ -45,7 +45,7 @@ class JointDecision:
         self,
         space: ActionSpace,
         shield: Shield,
-        remake: Callable[[], "JointDecision"],
+        remake: Callable[[], JointDecision],
         said: Sequence[Said] = (),
         parameters: Parameters = (),
         switched_off: Sequence[Formula] = (),
@@ -70,7 +70,7 @@ class JointDecision:
         self._build = _stepwise(max(space.sizes))
 
     @staticmethod
-    def silent(space: ActionSpace, legal: Legal = None) -> "JointDecision":
+    def silent(space: ActionSpace, legal: Legal = None) -> JointDecision:
         """The decision that advises nothing, and forbids only what is not `legal`."""
         return _silent(space, legal)
 
@@ -90,7 +90,7 @@ class JointDecision:
 
     def values(self, indices: Sequence[int]) -> Values:
         """If a shield leaves open only what lies between two levels, the nearer has moved there."""
-        return tuple(map(getitem, self._region.grid.values, indices))
+        return tuple(map(getitem, self._region.grid.values, indices, strict=False))
 
     def allows(self, values: Sequence[Number]) -> bool:
         return self.shield.allows(values)

@@ -90,7 +90,7 @@ def _number(formula: Formula, act: Any, parameters: Parameters) -> float:
     """NaN where it has no value. Only the whole condition can tell whether that is a fault."""
     try:
         return float(formula.evaluate(act, parameters))
-    except (StateError, TypeError, ValueError, ArithmeticError):
+    except StateError, TypeError, ValueError, ArithmeticError:
         return math.nan
 
 

@@ -94,7 +94,7 @@ class ClusterSearch:
             self._completes.clear()
         self._steps, step, found = 0, self._bounds.step, []
         is_tight = self._bounds.is_tight
-        start = [] if is_tight else list(map(getitem, grid.values, chosen))
+        start = [] if is_tight else list(map(getitem, grid.values, chosen, strict=False))
         for index in grid.domains[at]:
             after = step(partial, at, index)
             if after[2] is None or is_tight:

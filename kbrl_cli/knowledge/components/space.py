@@ -97,7 +97,7 @@ class _Block:
 
 @dataclass(frozen=True)
 class _Parts:
-    parts: tuple[tuple[str | int, "_Block | _Parts"], ...]
+    parts: tuple[tuple[str | int, _Block | _Parts], ...]
     is_dict: bool
 
 
@@ -112,7 +112,7 @@ class ActionSpace:
     tree: _Block | _Parts
 
     @staticmethod
-    def of(space: spaces.Space, levels: Levels = None) -> "ActionSpace":
+    def of(space: spaces.Space, levels: Levels = None) -> ActionSpace:
         """`levels` is how many values each component of a Box has, or the values themselves."""
         count = len(levels) if isinstance(levels, tuple) else levels
         if count is not None and not 2 <= count <= MOST_VALUES:
@@ -160,7 +160,7 @@ class ActionSpace:
 
     def indices(self, action: Any) -> tuple[int, ...]:
         """Each component's nearest index."""
-        return tuple(map(Component.nearest, self.components, self.values(action)))
+        return tuple(map(Component.nearest, self.components, self.values(action), strict=True))
 
     def pack(self, values: Sequence[Number]) -> Any:
         """The action that has these values."""
@@ -172,7 +172,7 @@ class ActionSpace:
 
     def values(self, action: Any) -> list[Number]:
         """The values of `action`, each `checked`."""
-        return list(map(Component.checked, self.components, self.numbers(action)))
+        return list(map(Component.checked, self.components, self.numbers(action), strict=True))
 
     def numbers(self, action: Any) -> list[Any]:
         """What `action` holds for each component, unchecked: None for a part that is None or left out."""

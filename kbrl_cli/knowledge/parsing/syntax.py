@@ -10,13 +10,13 @@ from kbrl_cli.knowledge.diagnostics import Span
 class Node:
     span: Span
 
-    def children(self) -> Iterator["Node"]:
+    def children(self) -> Iterator[Node]:
         for value in vars(self).values():
             for item in value if isinstance(value, tuple) else (value,):
                 if isinstance(item, Node):
                     yield item
 
-    def walk(self) -> Iterator["Node"]:
+    def walk(self) -> Iterator[Node]:
         """This node and all below it, in the order of the text."""
         stack = [self]
         while stack:

@@ -133,7 +133,7 @@ class JointRules:
         return legal if self._world.actions else None
 
     def executed(self, episode: Episode) -> None:
-        episode.act = tuple(map(Component.cast, self._conditions.space.components, episode.act))
+        episode.act = tuple(map(Component.cast, self._conditions.space.components, episode.act, strict=True))
         if self._conditions.kept:
             self._conditions.remember(episode)
 

@@ -83,7 +83,7 @@ def search(reasoner: Reasoner) -> Possibilities:
             example = next((each for each in candidates if _shows(trouble, reasoner, each)), None)
             if example is not None:
                 found.examples[trouble] = _shrink(trouble, reasoner, example)
-    except (GaveUpError, StateError):
+    except GaveUpError, StateError:
         found.complete = False
     return found
 

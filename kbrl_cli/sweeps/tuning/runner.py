@@ -42,7 +42,7 @@ class Runner:
         plain = changed.model_dump(mode="json")
         return Job(name, plain, sys.argv, "rules" if self.rules_alone else "trial", pause_after)
 
-    def endings(self, jobs: Sequence[Job]) -> Generator[tuple[str, str], None, None]:
+    def endings(self, jobs: Sequence[Job]) -> Generator[tuple[str, str]]:
         """As `Machines.run`."""
         with closing(self.where.run(jobs, self.folder, self._tracker.hear)) as endings:
             for name, error in endings:

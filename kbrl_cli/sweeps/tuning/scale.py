@@ -14,9 +14,7 @@ class Scale:
     spans: np.ndarray
 
     @classmethod
-    def of(
-        cls, scores: Sequence[Sequence[float]], random_returns: Sequence[Sequence[float | None]]
-    ) -> "Scale":
+    def of(cls, scores: Sequence[Sequence[float]], random_returns: Sequence[Sequence[float | None]]) -> Scale:
         """From the finished trials: (trials, tasks). 1 is the best of them, and 0 is random play.
 
         Where that is unknown, or no trial has beaten it, 0 is the worst trial.

@@ -32,11 +32,11 @@ class Samples(NamedTuple):
     """(rows, indices): how far the network puts each below its best allowed one."""
     turns: np.ndarray
 
-    def rows(self, picked: np.ndarray) -> "Samples":
+    def rows(self, picked: np.ndarray) -> Samples:
         return Samples(*(column[picked] for column in self))
 
     @staticmethod
-    def joined(parts: Sequence["Samples"]) -> "Samples":
+    def joined(parts: Sequence[Samples]) -> Samples:
         return Samples(*map(np.concatenate, zip(*parts, strict=True)))
 
 
