@@ -19,6 +19,7 @@ from kbrl_cli.algos.networks import ScaledInputs
 from kbrl_cli.algos.novelty import Novelty
 from kbrl_cli.algos.optimiser import Optimiser
 from kbrl_cli.algos.scaling import InputMoments, InputRange, ReturnMoments
+from kbrl_cli.algos.updates.one_hot import FEWEST_INPUTS
 from kbrl_cli.algos.vec_stepper import VecStepper
 from kbrl_cli.envs.images import ImageWithNumbers
 from kbrl_cli.injection.guide import Guide
@@ -117,6 +118,14 @@ class Learner(BaseAlgorithm):
     def replay_normaliser(self) -> VecNormalize | None:
         """The `VecNormalize` whose latest statistics apply to old experience, which is stored raw."""
         return None
+
+    @property
+    def _is_one_hot(self) -> bool:
+        """Behind a `stepper`, wrappers may have changed what was encoded."""
+        if self.stepper or not self.tasks:
+            return False
+        encoder = self.tasks[0].encoder
+        return encoder.is_one_hot and encoder.space.shape[0] >= FEWEST_INPUTS
 
     def _start_with(self, guide: Guide, tasks: Sequence[Task]) -> None:
         """Play in `tasks` under `guide`."""

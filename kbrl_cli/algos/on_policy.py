@@ -62,6 +62,7 @@ class ActorCriticLearner(Advised, OnPolicyAlgorithm):
         guide, rollout = self.guide, self.rollout
         self.objective = PolicyLoss(
             ActorCritic(self.policy),
+            self._is_one_hot,
             self.clipped,
             self.normalize_advantage,
             replace(guide.steering, shielded=False),  # which the loss ignores, so that methods share it

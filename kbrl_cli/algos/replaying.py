@@ -122,6 +122,7 @@ class Replaying(Advised, OffPolicyAlgorithm):
         network = self.policy.get_submodule(self.network_name)
         objective = self._objective(
             network,
+            self._is_one_hot,
             Steering(False, guide.steering.mask_shield),  # all that the loss reads, so that methods share it
             loss_of(guide.method),
             self._head_layer,

@@ -85,6 +85,11 @@ class Encoder:
     def is_image(self) -> bool:
         return bool(self.images)
 
+    @property
+    def is_one_hot(self) -> bool:
+        """Whether a Discrete observation is all that there is."""
+        return not self.images and [end - first for *_, first, end in self._one_hots] == [self._size]
+
     def encode(self, obs: Any, memory: np.ndarray | None = None) -> np.ndarray:
         if self._is_vector:
             return np.asarray(obs, np.float32)

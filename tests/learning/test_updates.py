@@ -254,3 +254,27 @@ def test_a_short_batchs_padding_is_not_taught(make, doors):
 
     silent, advised = ([0, 0], [[1, 1, 1, 1], [0, 0, 0, 0]]), ([4, 1], [[1, 0, 1, 1], [0, 0, 1, 0]])
     assert torch.equal(weights_after_a_step(silent), weights_after_a_step(advised))
+
+
+@pytest.mark.parametrize("algo", ALGOS)
+@pytest.mark.parametrize(("scale_inputs", "net_arch"), [("standard", [16]), (False, [16]), (False, [])])
+def test_looking_up_a_one_hot_inputs_weights_trains_as_the_product_does(
+    make, monkeypatch, algo, scale_inputs, net_arch
+):
+    def trained():
+        hyperparams = {"scale_inputs": scale_inputs, "net_arch": net_arch, "optimizer_eps": 1e-3}
+        learner = make(algo, env="Taxi-v4", rules="taxi.bc", hyperparams=hyperparams)
+        before = learner.optimiser.weights.clone()
+        learner.advance(48)
+        return learner.optimiser.objective.one_hot, learner.optimiser.weights - before
+
+    looked_up, change = trained()
+    monkeypatch.setattr("kbrl_cli.algos.learner.FEWEST_INPUTS", 501)
+    also, wanted = trained()
+    assert looked_up and not also and wanted.abs().max() > 1e-4
+    torch.testing.assert_close(change, wanted, rtol=1e-4, atol=2e-6)
+
+
+def test_a_discrete_observation_beside_other_inputs_is_not_one_hot(make):
+    learner = make(env="Taxi-v4", rules="own.bc", rules_text="feature half := obs / 2.")
+    assert not learner.optimiser.objective.one_hot

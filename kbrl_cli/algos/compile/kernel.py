@@ -161,6 +161,8 @@ def _scratch() -> Iterator[Path]:
 def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Collection[int]) -> None:
     from torch._inductor import aoti_compile_and_package
 
+    # It would warn that it finds no GPU, which these kernels do not use.
+    logging.getLogger("torch.utils.cpp_extension").addFilter(_is_not_about_cuda)
     examples = _blanks(tensors, tables)
     rows = tuple({0: torch.export.Dim.DYNAMIC} if i in tables else None for i in range(len(examples)))
     with warnings.catch_warnings(), tempfile.TemporaryDirectory(dir=package.parent) as scratch:
@@ -171,6 +173,10 @@ def _build(package: Path, update: Update, tensors: Sequence[Tensor], tables: Col
         built = str(Path(scratch, package.name))
         aoti_compile_and_package(program, package_path=built, inductor_configs=dict(_OPTIONS))
         Path(built).replace(package)
+
+
+def _is_not_about_cuda(record: logging.LogRecord) -> bool:
+    return "CUDA" not in record.getMessage()
 
 
 def _blanks(tensors: Sequence[Tensor], tables: Collection[int]) -> tuple[Tensor, ...]:

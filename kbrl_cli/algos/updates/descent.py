@@ -1,13 +1,15 @@
 """One step of gradient descent on a network whose weights are a single flat tensor."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from enum import IntEnum
 from typing import Protocol
 
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call, grad
+
+from kbrl_cli.algos.updates.one_hot import looking_up
 
 
 class Rate(IntEnum):
@@ -35,6 +37,13 @@ class Rate(IntEnum):
 
 class Objective(Protocol):
     """A family's loss. It is a dataclass, whose fields are all that it depends on besides its arguments."""
+
+    @property
+    def network(self) -> nn.Module: ...
+
+    @property
+    def one_hot(self) -> bool:
+        """Whether every observation has a single 1 among many 0s."""
 
     @property
     def statistics(self) -> tuple[str, ...]:
@@ -116,7 +125,8 @@ def descend(
 
     RMSprop is Adam with a first decay of 0 and no bias corrections, so this is both.
     """
-    gradient, statistics = grad(objective, has_aux=True)(weights, rates, *drawn)
+    with looking_up(objective.network) if objective.one_hot else nullcontext():
+        gradient, statistics = grad(objective, has_aux=True)(weights, rates, *drawn)
     norm = gradient.square().sum().sqrt()
     gradient = gradient * (rates[Rate.MAX_GRAD_NORM] / (norm + 1e-6)).clamp(max=1)
     first.lerp_(gradient, 1 - rates[Rate.FIRST_DECAY])

@@ -48,6 +48,7 @@ class ReplayLoss:
     """
 
     network: nn.Module
+    one_hot: bool
     steering: Steering
     auxiliary: AuxiliaryLoss | None
     head: str | None

@@ -33,6 +33,7 @@ class PolicyLoss:
     """
 
     network: nn.Module
+    one_hot: bool
     clipped: bool
     normalize_advantage: bool
     steering: Steering
