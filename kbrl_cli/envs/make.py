@@ -1,5 +1,6 @@
 """Checks an environment's settings, and makes it."""
 
+import warnings
 from contextlib import closing
 
 import gymnasium as gym
@@ -18,6 +19,9 @@ from kbrl_cli.envs.time_limit import limited
 from kbrl_cli.envs.wrappers import ATARI_SET_UP, refuse_normalised_returns, refuse_second_atari_set_up, wrap
 from kbrl_cli.errors import UserError
 from kbrl_cli.literals import join_call, split_call
+
+# Gymnasium's Acrobot sets this off in every run, and users can do nothing about it.
+warnings.filterwarnings("ignore", "np.append converted", FutureWarning, "gymnasium")
 
 
 def resolve_env(config: EnvConfig) -> EnvConfig:
