@@ -19,6 +19,7 @@ from kbrl_cli.algos.cuda_graph import graphed
 from kbrl_cli.algos.updates.descent import Objective, Rate, unflatten, update_of
 
 NO_LIMIT = 1e30
+ADAMS_DECAYS = 0.9, 0.999
 
 
 @contextmanager
@@ -65,15 +66,19 @@ class Optimiser:
         self._tf_like = isinstance(stock, RMSpropTFLike)
         self.second.fill_(self._tf_like)
         self.steps = 0
-        self._adam = isinstance(stock, torch.optim.Adam)
-        self._decays = options["betas"] if self._adam else (0.0, options["alpha"])
         self._rates = np.zeros(len(Rate), np.float32)
         self.rates = self._rates.data.cast("B").cast("f")  # the quickest way to write one number
-        self.rates[Rate.FIRST_DECAY], self.rates[Rate.SECOND_DECAY] = self._decays
+        adam = isinstance(stock, torch.optim.Adam)
+        self._set_rule(adam, options["betas"] if adam else (0.0, options["alpha"]))
         self.rates[Rate.INNER_EPSILON if self._tf_like else Rate.EPSILON] = options["eps"]
         self.rates[Rate.MAX_GRAD_NORM] = NO_LIMIT
-        for rate in (Rate.SECOND_CORRECTION, Rate.REINFORCE, Rate.REWARD_SCALE, Rate.TEACH_MARGIN):
+        for rate in (Rate.REINFORCE, Rate.REWARD_SCALE, Rate.TEACH_MARGIN):
             self.rates[rate] = 1.0
+
+    def _set_rule(self, adam: bool, decays: tuple[float, float]) -> None:
+        self._adam, self._decays = adam, decays
+        self.rates[Rate.FIRST_DECAY], self.rates[Rate.SECOND_DECAY] = decays
+        self.rates[Rate.SECOND_CORRECTION] = 1.0
 
     def resize(self, weights: Tensor) -> None:
         """Step these `weights` from now on. They begin as the present ones do, and may end elsewhere."""
@@ -125,12 +130,18 @@ class Optimiser:
 
     @contextmanager
     def using(self, other: Moments) -> Iterator[None]:
-        """Step with `other` in place of the usual moments. They are copied, since the update holds these."""
-        usual = Moments(self)
+        """Step by Adam with `other`, since RMSprop's steps are too rough for a supervised loss.
+
+        The moments are copied, as the update holds these.
+        """
+        usual, rule = Moments(self), (self._adam, self._decays)
+        _copy_moments(usual, self)
         _copy_moments(self, other)
+        self._set_rule(True, self._decays if self._adam else ADAMS_DECAYS)
         try:
             yield
         finally:
+            self._set_rule(*rule)
             _copy_moments(other, self)
             _copy_moments(self, usual)
 
@@ -140,13 +151,13 @@ class Optimiser:
 
 
 class Moments:
-    """A copy of an optimiser's moments, for a second loss on the same weights."""
+    """Fresh moments, for a second loss on the same weights."""
 
     STATE = ("first", "second", "steps")
 
     def __init__(self, optimiser: Optimiser) -> None:
-        self.first, self.second = optimiser.first.clone(), optimiser.second.clone()
-        self.steps = optimiser.steps
+        self.first, self.second = torch.zeros_like(optimiser.first), torch.zeros_like(optimiser.second)
+        self.steps = 0
 
 
 def _copy_moments(to: Optimiser | Moments, source: Optimiser | Moments) -> None:

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from kbrl_cli.algos.hyperparams import ALGOS, ON_POLICY
+from kbrl_cli.algos.updates.descent import Rate
 from kbrl_cli.errors import UserError
 from kbrl_cli.injection.levels import FULL, OFF, WEAK, Levels, Returns
 from kbrl_cli.injection.losses import Prediction, teach
@@ -139,6 +140,20 @@ def test_rehearsals_leave_a_policys_own_logits_where_they_were(make, doors):
     learner.advance(64)
     after, advice = learner.advice_head(obs)
     assert np.ptp(after - before, axis=1).mean() < 0.05 and np.ptp(advice, axis=1).mean() > 4
+
+
+@pytest.mark.parametrize("optimiser", ["RMSprop", "RMSpropTFLike", "Adam"])
+def test_rehearsals_use_adam_and_leave_the_learners_optimiser_as_it_was(make, doors, optimiser):
+    def advanced(rehearsals):
+        hyperparams = {"optimizer_class": optimiser, "optimizer_eps": 1e-12, "advice_rehearsals": rehearsals}
+        learner = make("a2c", hyperparams=hyperparams, **doors())
+        learner.advance(16)
+        return learner.optimiser
+
+    plain, once = advanced(0), advanced(0.01)
+    assert (once.weights - plain.weights).abs().max() == pytest.approx(1e-3, rel=0.01)  # the learning rate
+    assert torch.equal(once.second, plain.second) and once.steps == plain.steps == 1
+    assert once.rates[Rate.SECOND_DECAY] == plain.rates[Rate.SECOND_DECAY]
 
 
 def test_trust_is_the_ratio_of_a_rules_leads_to_its_losses():
