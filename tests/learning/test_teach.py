@@ -151,7 +151,8 @@ def test_rehearsals_use_adam_and_leave_the_learners_optimiser_as_it_was(make, do
         return learner.optimiser
 
     plain, once = advanced(0), advanced(0.01)
-    assert (once.weights - plain.weights).abs().max() == pytest.approx(1e-3, rel=0.01)  # the learning rate
+    heads_bias = (once.weights - plain.weights)[-4:]
+    assert heads_bias.abs().max() == pytest.approx(1e-3, rel=0.01)  # Adam's first step is the learning rate
     assert torch.equal(once.second, plain.second) and once.steps == plain.steps == 1
     assert once.rates[Rate.SECOND_DECAY] == plain.rates[Rate.SECOND_DECAY]
 

@@ -10,7 +10,7 @@ from kbrl_cli.reports.history import Curve, read_history
 from kbrl_cli.reports.results import Result
 from kbrl_cli.reports.tables import one_line
 from kbrl_cli.reports.trust import doubted
-from kbrl_cli.reproduce.advice_tasks import GRADES, PARTS, TEACH, AdviceTask
+from kbrl_cli.reproduce.advice_tasks import GRADES, MAIN_LEARNERS, PARTS, TEACH, AdviceTask
 from kbrl_cli.reproduce.findings import TITLES
 from kbrl_cli.reproduce.panels import Panel, draw_panels
 
@@ -44,7 +44,7 @@ def read_runs(
         if method in (BASELINE.name, TEACH):
             history = read_history([folder / run.folder], method == TEACH, [])
             row["doubted"] = next((one_line(rule.text) for rule in doubted(history.rules, 0)), "")
-            if grade in (NO_RULES, *GRADES) and not run.stopped_at_goal:
+            if grade in (NO_RULES, *GRADES) and run.algo in MAIN_LEARNERS:
                 place = PARTS.index(tasks[name].part), name, run.algo
                 curves = panels.setdefault(place, {each: [] for each in (NO_RULES, *GRADES)})
                 curves[grade] += history.returns
