@@ -5,8 +5,10 @@ BIN := .venv/bin
 
 install: .venv/installed
 
-.venv/installed: pyproject.toml constraints.txt .python-version
-	$(PYTHON) -m venv --clear .venv
+%/pyvenv.cfg: .python-version
+	$(PYTHON) -m venv --clear $*
+
+.venv/installed: .venv/pyvenv.cfg pyproject.toml constraints.txt
 	@# Box2D has no wheel for this Python, and its source does not declare that it needs SWIG.
 	$(BIN)/pip install --quiet --constraint constraints.txt setuptools swig
 	PATH="$(CURDIR)/$(BIN):$$PATH" $(BIN)/pip install --quiet --constraint constraints.txt --no-build-isolation box2d-py
@@ -40,7 +42,6 @@ bench: .venv/zoo-installed .venv-rejax/installed
 	$(BIN)/pip install --quiet --constraint constraints.txt rl-zoo3
 	touch $@
 
-.venv-rejax/installed: benchmarks/rejax-requirements.txt
-	$(PYTHON) -m venv .venv-rejax
+.venv-rejax/installed: benchmarks/rejax-requirements.txt .venv-rejax/pyvenv.cfg
 	.venv-rejax/bin/pip install --quiet --requirement $<
 	touch $@
