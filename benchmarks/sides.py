@@ -99,7 +99,7 @@ def our_rate(setup: Setup, seconds: float, compiled: bool = True) -> float:
     def work(steps: int) -> tuple[float, float]:
         with tempfile.TemporaryDirectory() as folder:
             summary = our_run(setup, steps, Path(folder, "run"))
-        if summary["compiled"] != compiled:
+        if summary["compiled"] != (compiled and setup.device == "cpu"):
             raise RuntimeError(f"the run's summary says that `compiled` is {summary['compiled']}")
         return summary["steps"], summary["train_seconds"]
 

@@ -15,7 +15,6 @@ from torch.nn.functional import pad
 
 from kbrl_cli.algos.compile import kernel
 from kbrl_cli.algos.compile.identity import description
-from kbrl_cli.algos.cuda_graph import graphed
 from kbrl_cli.algos.updates.descent import Objective, Rate, unflatten, update_of
 
 NO_LIMIT = 1e30
@@ -104,8 +103,6 @@ class Optimiser:
             native = kernel.compiled(update, self._tensors, positions, description(objective))
             self.compiled = native is not None
             self._run = native or kernel.recorded(update, self._tensors, positions)
-        elif compile and self.weights.is_cuda and description(objective):  # a user's layers may branch
-            self.compiled, self._run = True, graphed(objective, self._tensors)
 
     def step(self, learning_rate: float) -> None:
         self.steps += 1
