@@ -40,5 +40,5 @@ def test_a_run_on_images_takes_the_gpu_goes_on_and_is_deployed(run, doors, tiny_
     assert (longer["device"], longer["steps"], longer["violations"]) == ("cuda", 240, 0)
     assert np.isfinite(evaluate_run(first["folder"], env=f"{tiny_envs}:Doors", episodes=2).mean_return)
     obs, info = new_env(view="image").reset(seed=0)
-    agent = load_agent(first["folder"])
+    agent = load_agent(first["folder"], allowed="none")
     assert agent.act(obs, info) in set(range(4)) - {info["closed"]}
