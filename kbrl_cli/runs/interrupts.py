@@ -66,9 +66,11 @@ def _watch_signals() -> None:
         heard = 0
         while heard < 2:
             heard += os.read(reader, 1)[0] in (signal.SIGINT, signal.SIGTERM)
-        # Another thread may have been given the signal, and then the main one sleeps on.
-        signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
-        time.sleep(GRACE_SECONDS)
+        # The main thread sleeps on if a signal went to another, or came just before it fell asleep.
+        deadline = time.monotonic() + GRACE_SECONDS
+        while time.monotonic() < deadline:
+            signal.pthread_kill(threading.main_thread().ident or 0, signal.SIGURG)
+            time.sleep(0.1)
         os._exit(INTERRUPTED)
 
     threading.Thread(target=watch, daemon=True).start()
