@@ -14,7 +14,7 @@ FEWEST_INPUTS = 128  # below which the product is as quick
 
 @contextmanager
 def looking_up(network: nn.Module) -> Iterator[None]:
-    """Replace each first layer's output by an equal one. Compiling then drops the product, as it is unused."""
+    """Replace each first layer's output by an equal one. Compiling then drops the unused product."""
     seen: list[tuple[Tensor, Tensor, nn.Module]] = []
 
     def note(extractor: nn.Module, inputs: tuple[Tensor], features: Tensor) -> None:
